@@ -1,0 +1,1 @@
+"""Cross-domain object detection for Detectron2."""

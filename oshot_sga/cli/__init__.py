@@ -1,0 +1,1 @@
+"""One module a command, each with `run(args)`; `oshot_sga_cli` parses the arguments."""

@@ -1,0 +1,41 @@
+"""What a process shows: results on standard output, logs and errors on standard error."""
+
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from detectron2.utils import comm
+
+from oshot_sga.errors import ReportedError, UserError
+
+_LOGGERS = {"oshot_sga": logging.INFO, "detectron2.utils.events": logging.INFO}
+_FORMAT = logging.Formatter("[%(asctime)s] %(message)s", "%H:%M:%S")
+
+
+def start_logging(file: Path | None = None) -> None:
+    """Log to standard error, and to `file` if given. Other workers than the first only warn."""
+    handlers: list[logging.Handler] = [logging.StreamHandler(sys.stderr)]
+    if file and comm.is_main_process():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        handlers.append(logging.FileHandler(file, encoding="utf-8"))
+    for handler in handlers:
+        handler.setFormatter(_FORMAT)
+    for name, level in _LOGGERS.items():
+        logger = logging.getLogger(name)
+        logger.handlers = list(handlers)
+        logger.propagate = False
+        logger.setLevel(level if comm.is_main_process() else logging.ERROR)
+
+
+def run_command(command: Callable[..., int | None], *args: Any) -> int:
+    """Run `command` and return its exit status; an expected failure becomes one message."""
+    start_logging()
+    try:
+        return command(*args) or 0
+    except (ReportedError, OSError) as error:
+        print(f"oshot-sga: {error}", file=sys.stderr)
+        return getattr(error, "exit_status", UserError.exit_status)
+    except KeyboardInterrupt:
+        return 130

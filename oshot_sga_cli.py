@@ -1,0 +1,124 @@
+"""The `oshot-sga` command line.
+
+It stands outside the package because `import oshot_sga` loads torch to fill Detectron2's
+registries, and `--help` should not wait for that. The commands are in `oshot_sga.cli`.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+DATASET_HELP = (
+    "a registered name, VOC_DIR@SPLIT, COCO.json[@IMAGE_DIR], DATA.yaml@SPLIT or a folder of "
+    "pictures; #tune, #report or #N at the end takes a seeded subset"
+)
+
+
+def _add_config_arguments(parser: argparse.ArgumentParser, config_help: str) -> None:
+    parser.add_argument("--config-file", metavar="FILE", help=config_help)
+    parser.add_argument(
+        "--overlay",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="merged over the config, in order: a file or a shipped name such as sizes/cpu",
+    )
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module or .py file that registers methods, models or data sets (runs its code)",
+    )
+
+
+def train(parser: argparse.ArgumentParser) -> None:
+    """Train a detector and evaluate it, with and without adaptation."""
+    _add_config_arguments(parser, "the method: a file or a shipped name such as full_oshot")
+    parser.add_argument("--resume", action="store_true", help="go on from OUTPUT_DIR's last save")
+    parser.add_argument("--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS")
+    parser.add_argument("--num-gpus", type=int, default=1, help="workers on each machine")
+    parser.add_argument("--num-machines", type=int, default=1)
+    parser.add_argument("--machine-rank", type=int, default=0)
+    parser.add_argument("--dist-url", default="auto", help="tcp://HOST:PORT of machine 0")
+    parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config keys to override")
+
+
+def predict(parser: argparse.ArgumentParser) -> None:
+    """Adapt to each picture and detect its objects."""
+    parser.add_argument("--weights", required=True, metavar="FILE", help="the checkpoint")
+    parser.add_argument("--output", required=True, metavar="DIR", help="gets predictions.json")
+    _add_config_arguments(parser, "needed for a stock Detectron2 checkpoint")
+    parser.add_argument("--classes", metavar="FILE", help="a stock model's classes, one a line")
+    parser.add_argument("--draw", action="store_true", help="also save pictures with their boxes")
+    parser.add_argument("--resume", action="store_true", help="finish an interrupted run")
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="PICTURES",
+        help="files, folders or data sets, then any KEY VALUE pairs",
+    )
+
+
+def score(parser: argparse.ArgumentParser) -> None:
+    """Score predictions; with several files, say whether each beats the first."""
+    parser.add_argument("dataset", metavar="DATASET", help=DATASET_HELP)
+    parser.add_argument("predictions", nargs="+", metavar="PREDICTIONS.json")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--synonyms",
+        action="append",
+        default=[],
+        metavar="A,B",
+        help="names of one class, such as motorbike,motorcycle",
+    )
+
+
+def inspect(parser: argparse.ArgumentParser) -> None:
+    """Count a data set's pictures and boxes, and list its problems."""
+    parser.add_argument("dataset", metavar="DATASET", help=DATASET_HELP)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--sheet", metavar="FILE", help="save a contact sheet with boxes drawn")
+
+
+def report(parser: argparse.ArgumentParser) -> None:
+    """Turn run folders into tables and an HTML page."""
+    parser.add_argument("runs", nargs="+", metavar="RUN_DIR")
+    parser.add_argument("--output", default="report", metavar="DIR", help="default: report")
+
+
+def demo(parser: argparse.ArgumentParser) -> None:
+    """Train and adapt on synthetic scenes, in a few minutes."""
+    parser.add_argument("--output", default="output/demo", metavar="DIR")
+    parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config keys to override")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="oshot-sga", description="Keep an object detector accurate when its pictures change."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for define in (train, predict, score, inspect, report, demo):
+        command = commands.add_parser(
+            define.__name__, help=define.__doc__, description=define.__doc__
+        )
+        command.set_defaults(command=define.__name__)
+        define(command)
+    # Intermixed parsing lets options follow KEY VALUE, but cannot go through sub-parsers.
+    if argv and argv[0] in commands.choices:
+        return commands.choices[argv[0]].parse_intermixed_args(argv[1:])
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    args = parse(sys.argv[1:] if argv is None else argv)
+    from oshot_sga.console import run_command
+
+    return run_command(import_module(f"oshot_sga.cli.{args.command}").run, args)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,3 +1,4 @@
+# `make env` installs these, then tidecv and a headless OpenCV with pip. Keep one package a line.
 channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.12
@@ -8,10 +9,15 @@ dependencies:
   - huggingface_hub
   - safetensors
   - pycocotools
+  - matplotlib-base
   - jinja2
   - defusedxml
+  - tabulate
+  - tqdm
   - pytest
   - pytest-xdist
   - ruff
   - mypy
   - pip
+  - setuptools
+  - wheel

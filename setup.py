@@ -1,0 +1,39 @@
+from pathlib import Path
+
+from setuptools import find_namespace_packages, find_packages, setup
+
+# configs/ stays at the top of the checkout, as in any Detectron2 project, and ships in the package.
+CONFIGS = "oshot_sga.configs"
+config_packages = [CONFIGS, *(f"{CONFIGS}.{name}" for name in find_namespace_packages("configs"))]
+readme = Path(__file__).with_name("README.md")
+
+setup(
+    name="oshot-sga",
+    version="0.1.0",
+    description="Cross-domain object detection for Detectron2: FULL-OSHOT, SGA and self-training",
+    long_description=readme.read_text(encoding="utf-8") if readme.exists() else "",
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=[*find_packages(include=["oshot_sga", "oshot_sga.*"]), *config_packages],
+    py_modules=["oshot_sga_cli"],
+    package_dir={CONFIGS: "configs"},
+    package_data={"": ["*.yaml", "*.jinja"]},
+    entry_points={"console_scripts": ["oshot-sga = oshot_sga_cli:main"]},
+    # Detectron2 is not on PyPI, and it must match torch and torchvision: install those first.
+    install_requires=[
+        "defusedxml",
+        "huggingface_hub",
+        "jinja2>=3",
+        "matplotlib>=3.7",
+        "numpy",
+        "pillow",
+        "pycocotools",
+        "pyyaml",
+        "safetensors",
+        "tabulate",
+        "tidecv==1.0.1",
+        "timm",
+        "tqdm",
+    ],
+)

@@ -1,0 +1,1 @@
+"""One reader for each layout of files. Each returns a `Listing`."""

@@ -1,0 +1,119 @@
+"""Pascal VOC: the official layout, and those of People-Art and the labelling tools."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from oshot_sga.data.formats.folder import FileIndex, walk, without_suffix
+from oshot_sga.data.listing import Box, Entry, Labels, Listing, Size
+from oshot_sga.data.parsing import flag, numbers, read_lines, read_xml
+from oshot_sga.errors import UserError
+
+_SPLIT_FOLDERS = ("Annotations", "ImageSets", "ImageSets/Main")  # the last wins
+_TWO_COLUMNS = re.compile(r"(.*[^\s,;])[\s,;]+([^\s,;]*)")
+_SIDES = ("xmin", "ymin", "xmax", "ymax")
+
+
+def _read_box(element: Element, where: str) -> Box:
+    name = (element.findtext("name") or "").strip()
+    bounds = element.find("bndbox")
+    if not name or bounds is None:
+        raise UserError(f"{where} has no <{'bndbox' if name else 'name'}>. Fix or remove it.")
+    if missing := [side for side in _SIDES if not bounds.findtext(side)]:
+        raise UserError(f"{where} has no <{missing[0]}>. Fix or remove it.")
+    x0, y0, x1, y1 = numbers(map(bounds.findtext, _SIDES), where)
+    if 0 < max(x0, y0, x1, y1) <= 1 and (x0, y0) != (x1, y1):
+        raise UserError(f"{where} has fractions for corners. Give them in pixels.")
+    # Corners are 1-based and inclusive. A mere point is a stray click or a dummy, and stays empty.
+    if (x0, y0) != (x1, y1):
+        x0, x1 = (x0 - 1, x1) if x0 <= x1 else (x0, x1 - 1)
+        y0, y1 = (y0 - 1, y1) if y0 <= y1 else (y0, y1 - 1)
+    difficult = flag(element.findtext("difficult"), f"{where}: <difficult>")
+    return Box(name, (x0, y0, x1, y1), difficult=difficult)
+
+
+def _stated_size(annotation: Element) -> Size | None:
+    try:
+        width, height = (float(annotation.findtext(f"size/{s}", "")) for s in ("width", "height"))
+    except ValueError:
+        return None
+    return (width, height) if width and height else None
+
+
+def _read_labels(files: FileIndex, name: str, required: bool) -> Labels:
+    file = files.find(name) or files.find(without_suffix(name))
+    if file is None:
+        expected = files.root / f"{without_suffix(name)}.xml"
+        if required:
+            raise UserError(f"{expected}: no such file. Add it, or take {name!r} out of the split.")
+        return Labels(expected, [], remark="no such file, so the picture counts as empty")
+    annotation = read_xml(file)
+    if annotation.tag != "annotation":
+        raise UserError(f"{file}: starts with <{annotation.tag}>, not Pascal VOC's <annotation>.")
+    objects = enumerate(annotation.findall("object"), 1)
+    boxes = [_read_box(element, f"{file}: object {number}") for number, element in objects]
+    return Labels(file, boxes, _stated_size(annotation))
+
+
+def _read_split(file: Path, pictures: FileIndex) -> dict[str, str]:
+    """Each name in a split file, once, with its second column."""
+    names: dict[str, str] = {}
+    for _, line in read_lines(file):
+        name, column = line.replace("\\", "/").replace('"', ""), ""
+        # An id may hold spaces, so the pictures say where it ends.
+        if name not in pictures and (columns := _TWO_COLUMNS.fullmatch(name[:1024])):
+            first, second = columns.groups()
+            if first in pictures or second in ("1", "0", "-1"):
+                name, column = first, second
+        if name.strip(" \t,;"):
+            names.setdefault(name if name in pictures else without_suffix(name), column)
+    return names
+
+
+def _split_files(root: Path) -> dict[str, Path]:
+    files = (file for folder in _SPLIT_FOLDERS for file in (root / folder).glob("[!.]*.txt"))
+    return {file.stem: file for file in files if file.stem != "classes"}
+
+
+def _first_folder(root: Path, *names: str) -> Path:
+    return next((root / name for name in names if (root / name).is_dir()), root)
+
+
+def is_voc(root: Path) -> bool:
+    return (root / "ImageSets").is_dir() or any((root / "Annotations").rglob("*.xml"))
+
+
+def describe_splits(root: Path) -> str:
+    names = sorted(_split_files(root), key=lambda name: ("_" in name, name))
+    if not names and not is_voc(root):
+        names = sorted({name.split("/")[0] for name in walk(root, [".xml"]) if "/" in name})
+    shown = ", ".join(names[:12]) + (", ..." if names[12:] else "")
+    return f"Its splits are: {shown}." if names else f"`{root}@all` takes every picture in it."
+
+
+def read_voc(root: Path, split: str, classes: Sequence[str] | None = None) -> Listing:
+    """`split` is a split file, else a sub-folder as Roboflow exports it, else `all`."""
+    split_file = _split_files(root).get(split)
+    if split_file is None and split != "all":
+        if not (split and (root / split).is_dir()) or is_voc(root):
+            raise UserError(f"{root} has no split {split!r}. {describe_splits(root)}")
+        root = root / split
+    pictures = FileIndex(_first_folder(root, "JPEGImages", "images"))
+    files = FileIndex(_first_folder(root, "Annotations", "annotations"), [".xml"])
+    names = _read_split(split_file, pictures) if split_file else dict.fromkeys(pictures.names, "")
+
+    entries: dict[str, Entry] = {}
+    for name, column in names.items():
+        image_id = without_suffix(name)
+        path = pictures.find(name) or f"{pictures.root}/{image_id}.jpg"
+        read_labels = partial(_read_labels, files, name, required=split_file is not None)
+        if column == "-1" and name not in files and image_id not in files:
+            read_labels = partial(Labels, str(split_file), [])  # People-Art's negatives
+        entry = entries.setdefault(image_id, Entry(image_id, path, read_labels))
+        if entry.path != path:
+            raise UserError(f"{entry.path} and {path} have the same id. Rename one of them.")
+    if not files.names:
+        return Listing([entry._replace(read_labels=None) for entry in entries.values()])
+    return Listing(list(entries.values()), classes)

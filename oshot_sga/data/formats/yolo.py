@@ -1,0 +1,121 @@
+"""YOLO: a `data.yaml`, and for each picture a text file of boxes in fractions of its size."""
+
+import os
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from oshot_sga.data.classes import read_class_names
+from oshot_sga.data.formats.folder import walk, without_suffix
+from oshot_sga.data.listing import Box, Corners, Entry, Labels, Listing
+from oshot_sga.data.parsing import numbers, read_lines, read_yaml
+from oshot_sga.errors import UserError
+
+_SETTINGS = ("path", "names", "nc", "download", "roboflow", "kpt_shape", "flip_idx", "channels")
+
+
+def _class_names(content: dict, file: Path) -> dict[float, str]:
+    names = content.get("names")
+    if isinstance(names, str) and names.endswith((".txt", ".names")):
+        names = read_class_names(file.parent / names)
+    if isinstance(names, list):
+        names = dict(enumerate(names))
+    if not (isinstance(names, dict) and all(isinstance(n, str) and n for n in names.values())):
+        raise UserError(f"{file}: it needs the classes, as in `names: [car, person]`.")
+    return dict(sorted(zip(numbers(names, f"{file}: `names`"), names.values(), strict=True)))
+
+
+def _corners(values: list[float], has_keypoints: bool, where: str) -> Corners:
+    if len(values) == 4 or (has_keypoints and len(values) > 4):
+        x, y, width, height = values[:4]
+        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    elif len(values) >= 6 and len(values) % 2 == 0:  # an outline
+        corners = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+    else:
+        raise UserError(f"{where} is neither `class x y width height` nor an outline. Fix it.")
+    if max(corners) > 2:
+        raise UserError(f"{where} seems to be in pixels. Give fractions of the picture's size.")
+    return corners
+
+
+def _label_file(picture: str) -> str:
+    """In `labels` in place of the last `images`, or else beside the picture."""
+    beside = f"{without_suffix(picture)}.txt"
+    head, images, tail = f"/{beside}".rpartition("/images/")
+    apart = f"{head}/labels/{tail}"[1:] if images else beside
+    return beside if not os.path.lexists(apart) and os.path.lexists(beside) else apart
+
+
+def _read_labels(file: str, names: dict[float, str], has_keypoints: bool) -> Labels:
+    if not os.path.lexists(file):
+        return Labels(file, [], remark="no such file, so the picture counts as empty")
+    boxes = []
+    for number, line in read_lines(file):
+        where = f"{file}: line {number}"
+        index, *values = numbers(line.split(), where)
+        corners = _corners(values, has_keypoints, where)
+        if index not in names:
+            raise UserError(f"{where} has the class {index:g}, which `names` lacks. Count from 0.")
+        boxes.append(Box(names[index], corners))
+    return Labels(file, boxes, relative=True)
+
+
+def _locate(name: str, bases: list[Path]) -> Path | None:
+    """Exports hold paths of another machine or working folder, so leading parts may go.
+
+    Roboflow writes `../train/images` for `train/images`, and CVAT puts `data/` in front.
+    """
+    parts = name.replace("\\", "/").split("/")
+    starts = [1, 0] if parts[0] == ".." else [0, 1]
+    # A lone last part, such as `images`, could be another split's.
+    starts += range(2, len(parts) - 1)
+    paths = (base / "/".join(parts[i:]) for i in starts if parts[i:] for base in bases)
+    return next(filter(os.path.exists, paths), None)
+
+
+def _pictures(file: Path, content: dict, split: str) -> list[tuple[str, str]]:
+    """Each picture of the split: its name within its folder, and its path."""
+    root = str(content.get("path", "")).replace("\\", "/")
+    bases = [file.parent / Path(root).expanduser(), file.parent, Path(root)][: 3 if root else 1]
+    sources: Any = content[split]
+    pictures = {}
+    for source in sources if isinstance(sources, list) else [sources]:
+        found = _locate(source, bases) if isinstance(source, str) else None
+        if found is None:
+            expected = bases[0] / source if isinstance(source, str) else "a path"
+            raise UserError(f"{file}: `{split}` should lead to {expected}, which is not there.")
+        if found.is_dir():
+            pictures |= {str(found / name): name for name in walk(found)}
+            continue
+        for _, line in read_lines(found):
+            path = _locate(line, [found.parent, *bases]) or found.parent / line
+            pictures[str(path)] = path.name
+    return [(name, path) for path, name in pictures.items()]
+
+
+def read_yolo(file: Path, split: str | None, labels: bool) -> Listing:
+    content = read_yaml(file)
+    if not isinstance(content, dict):
+        raise UserError(f"{file}: not a YOLO data set, which has `names` and splits like `train`.")
+    splits = [key for key, value in content.items() if value and key not in _SETTINGS]
+    if split == "valid" and split not in splits:  # Roboflow's folder for `val`
+        split = "val"
+    if split is None or split not in splits:
+        raise UserError(f"{file}: name a split, as in {file}@SPLIT. It has: {', '.join(splits)}.")
+
+    pictures = _pictures(file, content, split)
+    uses = Counter(without_suffix(name) for name, _ in pictures)
+    entries = [
+        Entry(stem if uses[stem := without_suffix(name)] == 1 else path, path)
+        for name, path in pictures
+    ]
+    files = [_label_file(entry.path) for entry in entries] if labels else []
+    if not any(map(os.path.lexists, files)):
+        return Listing(entries)
+    names = _class_names(content, file)
+    read = partial(_read_labels, names=names, has_keypoints="kpt_shape" in content)
+    entries = [
+        e._replace(read_labels=partial(read, f)) for e, f in zip(entries, files, strict=True)
+    ]
+    return Listing(entries, list(names.values()))

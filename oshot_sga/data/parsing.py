@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from stat import S_ISREG
-from typing import Any
+from typing import Any, TypeVar
 from xml.etree.ElementTree import Element, ParseError
 
 import yaml
@@ -17,8 +17,10 @@ MAX_JSON_MEGABYTES = 2048  # COCO's train2017 has 450
 MAX_TEXT_MEGABYTES = 128  # a UA-DETRAC sequence has up to 10
 MAX_YAML_MEGABYTES = 4
 
+T = TypeVar("T")
 
-def _parse[T](path: str | Path, form: str, megabytes: int, parse: Callable[[bytes], T]) -> T:
+
+def _parse(path: str | Path, form: str, megabytes: int, parse: Callable[[bytes], T]) -> T:
     file = Path(path)
     try:
         status = file.stat()

@@ -50,11 +50,13 @@ def _open(path: str | Path) -> Iterator[Image.Image]:
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise UserError(f"{path}: there is no such picture.")
     try:
-        # Pillow warns of odd metadata that we do not use, and of sizes within our limit.
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_MEGAPIXELS * 10**6:
-                raise Image.DecompressionBombError
-            yield image
+        with warnings.catch_warnings():
+            # Pillow warns of odd metadata that we do not use, and of sizes within our limit.
+            warnings.simplefilter("ignore")
+            with Image.open(path, formats=_FORMATS) as image:
+                if image.width * image.height > MAX_MEGAPIXELS * 10**6:
+                    raise Image.DecompressionBombError
+                yield image
     except Image.DecompressionBombError:
         raise UserError(
             f"{path}: larger than the limit of {MAX_MEGAPIXELS} megapixels. Shrink or tile it."
@@ -135,7 +137,7 @@ def broken_pictures(records: Sequence[dict]) -> dict[str, str]:
     """The file name of each picture that does not decode, with a message that says why."""
     paths = list(dict.fromkeys(record["file_name"] for record in records))
     # The threads restore the warning filters in any order; this puts them right at the end.
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(4) as pool:
+    with warnings.catch_warnings(), ThreadPoolExecutor(4) as pool:
         errors = pool.map(_decoding_error, paths)
         bar = tqdm(errors, "Checking pictures", len(paths), leave=False, delay=3, disable=None)
         return {path: error for error, path in zip(bar, paths, strict=True) if error}

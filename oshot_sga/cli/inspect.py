@@ -1,0 +1,100 @@
+"""`oshot-sga inspect`: what a data set holds, and everything that is wrong with it."""
+
+import json
+from argparse import Namespace
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from tabulate import tabulate
+
+from oshot_sga.data import Dataset, Problem, survey_dataset
+from oshot_sga.data.pictures import broken_pictures
+from oshot_sga.data.sheet import contact_sheet
+from oshot_sga.errors import UserError
+from oshot_sga.files import atomic_write
+
+_SHEET_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".webp": "WEBP"}
+
+
+def _without_broken_pictures(dataset: Dataset) -> Dataset:
+    broken = broken_pictures(dataset.records)
+    found = [Problem(path, path, message, fatal=True) for path, message in broken.items()]
+    return replace(
+        dataset,
+        records=[record for record in dataset.records if record["file_name"] not in broken],
+        # One damaged file can be the trouble of many pictures.
+        problems=list({str(p): p for p in dataset.problems + found if p.fatal}.values())
+        + [problem for problem in dataset.problems if not problem.fatal],
+    )
+
+
+def _spread(values: list[float]) -> dict[str, int]:
+    if not values:
+        return {}
+    low, middle, high = (round(value) for value in np.percentile(values, [0, 50, 100]))
+    return {"min": low, "median": middle, "max": high}
+
+
+def summarise(dataset: Dataset) -> dict:
+    """The counts that `--json` prints. A box's size is the square root of its area."""
+    annotations = [a for record in dataset.records for a in record.get("annotations", ())]
+    sizes: dict[str, list[float]] = {name: [] for name in dataset.classes}
+    for annotation in annotations:
+        x0, y0, x1, y1 = annotation["bbox"]
+        sizes[dataset.classes[annotation["category_id"]]].append(((x1 - x0) * (y1 - y0)) ** 0.5)
+    difficult = Counter(a["category_id"] for a in annotations if a["difficult"])
+    crowd = Counter(a["category_id"] for a in annotations if a["iscrowd"] and not a["difficult"])
+    return {
+        "dataset": dataset.name,
+        "images": len(dataset.records),
+        "labelled": dataset.labelled,
+        "images_without_boxes": sum(not record.get("annotations") for record in dataset.records),
+        "width": _spread([record["width"] for record in dataset.records]),
+        "height": _spread([record["height"] for record in dataset.records]),
+        "boxes": {name: len(values) for name, values in sizes.items()},
+        "difficult": {name: difficult[index] for index, name in enumerate(dataset.classes)},
+        "crowd": {name: crowd[index] for index, name in enumerate(dataset.classes)},
+        "box_sizes": {name: _spread(values) for name, values in sizes.items()},
+        "problems": [
+            {"picture": problem.picture, "message": str(problem), "fatal": problem.fatal}
+            for problem in dataset.problems
+        ],
+    }
+
+
+def _as_text(summary: dict) -> str:
+    def spread(values: dict[str, int]) -> str:
+        return " / ".join(map(str, values.values())) or "-"
+
+    empty = f"{summary['images_without_boxes']} without boxes"
+    parts = [
+        f"{summary['dataset']}: {summary['images']} readable pictures, "
+        f"{empty if summary['labelled'] else 'no labels'}\n"
+        f"Width {spread(summary['width'])}, height {spread(summary['height'])} (min / median / max)"
+    ]
+    if rows := [
+        (name, count, summary["difficult"][name], summary["crowd"][name], spread(sizes))
+        for (name, count), sizes in zip(
+            summary["boxes"].items(), summary["box_sizes"].values(), strict=True
+        )
+    ]:
+        headers = ("class", "boxes", "difficult", "crowd", "size in pixels")
+        parts.append(tabulate(rows, headers, disable_numparse=[0]))
+    lines = [f"{'error' if p['fatal'] else 'note'}: {p['message']}" for p in summary["problems"]]
+    return "\n\n".join([*parts, "\n".join(lines) or "No problems found."])
+
+
+def run(args: Namespace) -> None:
+    sheet_format = _SHEET_FORMATS.get(Path(args.sheet or "").suffix.lower())
+    if args.sheet and not sheet_format:
+        raise UserError(f"--sheet {args.sheet}: end the name in .jpg, .png or .webp.")
+    dataset = _without_broken_pictures(survey_dataset(args.dataset))
+    summary = summarise(dataset)
+    print(json.dumps(summary, indent=2) if args.json else _as_text(summary))
+    if args.sheet and dataset.records:
+        with atomic_write(args.sheet) as file:
+            contact_sheet(dataset).save(file, sheet_format, quality=90)
+    if errors := [problem for problem in dataset.problems if problem.fatal]:
+        raise UserError(f"{errors[0]} (error 1 of {len(errors)})")

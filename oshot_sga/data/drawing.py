@@ -1,0 +1,46 @@
+"""Boxes and their labels drawn on a picture."""
+
+from collections.abc import Sequence
+from colorsys import hsv_to_rgb
+from zlib import crc32
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from oshot_sga.data.classes import class_key
+
+
+def colour_of(label: str) -> tuple[int, int, int]:
+    """A bright colour that depends on the label alone, and that black text shows on."""
+    digest = crc32(class_key(label).encode(errors="replace"))
+    red, green, blue = hsv_to_rgb(digest % 360 / 360, 0.5 + digest // 360 % 3 / 10, 1)
+    return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def draw_boxes(
+    picture: np.ndarray,
+    boxes: Sequence[Sequence[float]],
+    labels: Sequence[str],
+    scores: Sequence[float] | None = None,
+) -> Image.Image:
+    """A copy of an (H, W, 3) RGB picture with XYXY `boxes` on it, the surest on top."""
+    image = Image.fromarray(np.ascontiguousarray(picture))
+    canvas = ImageDraw.Draw(image)
+    unit = max(1, round(max(image.size) / 320))
+    font = ImageFont.load_default(max(10, round(max(image.size) / 45)))
+    order = range(len(boxes)) if scores is None else np.argsort(scores, kind="stable").tolist()
+
+    corners = np.sort(np.asarray(boxes, float).reshape(-1, 2, 2), axis=1).reshape(-1, 4).round()
+    for index in order:
+        x0, y0, x1, y1 = corners[index]
+        outline = x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)
+        canvas.rectangle(outline, outline=colour_of(labels[index]), width=unit)
+    for index in order:  # after every box, so that no line runs through a caption
+        label = " ".join(labels[index].split())
+        caption = label if scores is None else f"{label} {scores[index]:.2f}"
+        width, height = font.getlength(caption) + 4 * unit, font.getbbox("Ag")[3] + unit
+        x0, y0 = corners[index, :2]
+        x, y = max(0, min(x0, image.width - width)), y0 - height if y0 >= height else max(y0, 0)
+        canvas.rectangle((x, y, x + width, y + height), fill=colour_of(label))
+        canvas.text((x + 2 * unit, y), caption, fill="black", font=font)
+    return image

@@ -43,6 +43,6 @@ $(ENV)/.built-$(BUILD): environment.yml
 
 # tidecv asks for opencv-python, which needs libGL. It gets the headless build instead.
 $(ENV)/.installed: $(ENV)/.built-$(BUILD) setup.py
-	$(PYTHON) -m pip install appdirs opencv-python-headless pandas seaborn
+	$(PYTHON) -m pip install appdirs opencv-python-headless pandas seaborn types-PyYAML types-tabulate
 	$(PYTHON) -m pip install --no-deps --no-build-isolation tidecv==1.0.1 --editable .
 	touch $@

@@ -1,0 +1,96 @@
+"""Predictions files: COCO results lists whose entries also name their class and picture."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from detectron2.structures import Instances
+from pycocotools import mask
+
+from oshot_sga.errors import UserError
+from oshot_sga.evaluation.boxes import Entry, to_xywh
+from oshot_sga.files import atomic_write
+
+
+def to_entries(
+    instances: Instances, record: Mapping[str, Any], class_names: Sequence[str]
+) -> list[Entry]:
+    """The entries of a predictions file for one picture's detections."""
+    boxes = to_xywh(instances.pred_boxes.tensor.tolist()).tolist()
+    classes, scores = instances.pred_classes.tolist(), instances.scores.tolist()
+    entries = [
+        {
+            "image_id": record["image_id"],
+            "file_name": str(record["file_name"]),
+            "category_id": class_id,
+            "category_name": class_names[class_id],
+            "bbox": box,
+            "score": score,
+        }
+        for box, class_id, score in zip(boxes, classes, scores, strict=True)
+    ]
+    if instances.has("pred_masks"):
+        for entry, pixels in zip(entries, instances.pred_masks.cpu().numpy(), strict=True):
+            runs = mask.encode(np.asfortranarray(pixels, np.uint8))
+            entry["segmentation"] = {"size": runs["size"], "counts": runs["counts"].decode()}
+    return entries
+
+
+def write_predictions(path: Path, entries: Iterable[Entry]) -> None:
+    """Write one entry a line, without holding them all."""
+    with atomic_write(path) as file:
+        file.write(b"[")
+        for i, entry in enumerate(entries):
+            file.write(f"{',' if i else ''}\n{json.dumps(entry, allow_nan=False)}".encode())
+        file.write(b"\n]\n")
+
+
+def read_predictions(path: Path) -> list[Entry]:
+    """The entries of a predictions file, each checked for what scoring needs."""
+    try:
+        entries = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UserError(
+            f"{path} is not JSON ({error}). Give a predictions.json from `oshot-sga predict`; "
+            "if it was cut short, write it again."
+        ) from error
+    if not isinstance(entries, list):
+        raise UserError(
+            f"{path} is not a list of detections. Give a predictions.json from `oshot-sga "
+            "predict`, or a COCO results list whose entries have a category_name."
+        )
+    for number, entry in enumerate(entries, start=1):
+        if problem := _problem(entry):
+            raise UserError(f"{path}: entry {number} {problem}. Fix or remove it.")
+    return entries
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= sys.float_info.max
+
+
+def _is_box(value: Any) -> bool:
+    four_numbers = isinstance(value, list) and len(value) == 4 and all(map(_is_number, value))
+    return four_numbers and value[2] >= 0 and value[3] >= 0
+
+
+_FIELDS = {
+    "image_id": (lambda value: type(value) in (int, str), "a whole number or a string"),
+    "category_name": (lambda value: isinstance(value, str), "a string"),
+    "bbox": (_is_box, "[x, y, width, height] in finite numbers, with no negative size"),
+    "score": (_is_number, "a finite number"),
+}
+
+
+def _problem(entry: Any) -> str | None:
+    if not isinstance(entry, dict):
+        return f"is not an object with {', '.join(_FIELDS)}"
+    for key, (is_valid, expected) in _FIELDS.items():
+        if key not in entry:
+            return f"has no {key}, which must be {expected}"
+        if not is_valid(entry[key]):
+            return f"has the {key} {json.dumps(entry[key]):.80}, which must be {expected}"
+    return None

@@ -1,0 +1,128 @@
+import json
+
+import pytest
+
+from oshot_sga.data import load_dataset
+from oshot_sga_cli import main
+from tests.evaluation.cases import (
+    FAR,
+    A,
+    evaluate_run,
+    found,
+    perfect,
+    random_case,
+    thing,
+    write_coco,
+)
+
+TRUTH = [[thing("cat", A), thing("dog", FAR)]] * 24
+NAMES = [f"{'day' if i < 12 else 'night'}/{i % 12}.png" for i in range(24)]
+GOOD = {"image_id": 0, **found("cat", A)}
+
+
+@pytest.fixture(scope="module")
+def spec(tmp_path_factory):
+    return write_coco(tmp_path_factory.mktemp("data"), TRUTH, NAMES)
+
+
+@pytest.fixture
+def score(tmp_path, capsys):
+    """Runs the command on lists of each picture's entries, and returns what it printed."""
+
+    def run(dataset, *files, options=("--json",)):
+        paths = [tmp_path / f"{i}.json" for i in range(len(files))]
+        for path, pictures in zip(paths, files, strict=True):
+            entries = [{"image_id": i, **each} for i, own in enumerate(pictures) for each in own]
+            path.write_text(json.dumps(entries))
+        assert main(["score", dataset, *map(str, paths), *options]) == 0
+        printed = capsys.readouterr().out
+        return json.loads(printed) if "--json" in options else printed
+
+    return run
+
+
+@pytest.mark.parametrize("subset", ["", "#tune", "#5"])
+def test_perfect_predictions_score_100(score, spec, subset):
+    scores = score(spec + subset, perfect(TRUTH))
+    assert scores["AP50"] == 100 and scores["per_class"] == {"cat": 100, "dog": 100}
+
+
+def test_a_subset_in_which_nothing_was_found_scores_0(score, spec):
+    tuning = {record["image_id"] for record in load_dataset(f"{spec}#tune").records}
+    entries = [own if i in tuning else [] for i, own in enumerate(perfect(TRUTH))]
+    assert [score(spec + half, entries)["AP50"] for half in ("#tune", "#report")] == [100, 0]
+
+
+def test_a_class_that_is_never_detected_counts_as_0(score, spec):
+    assert score(spec, [[found("Cat", A)]] * 24)["per_class"] == {"cat": 100, "dog": 0}
+    assert score(spec, [])["TIDE"]["Miss"] == 100
+
+
+def test_synonyms_join_classes(score, spec):
+    options = ("--json", "--synonyms", "kitten,cat")
+    assert score(spec, [[found("kitten", A)]] * 24, options=options)["AP50"] == 50
+
+
+def test_a_runs_predictions_score_as_the_run_did(tmp_path, capsys):
+    truth, entries = random_case(0, pictures=12)
+    spec = write_coco(tmp_path, truth)
+    run = evaluate_run(load_dataset(spec), {0: entries}, output_dir=tmp_path / "run")
+    (file,) = tmp_path.glob("run/*/predictions_0_steps.json")
+    assert main(["score", spec, str(file), "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    for key in ("AP50", "AP50_11point", "AP", "per_class", "TIDE", "top_detections"):
+        assert scores[key] == run["steps"]["0"][key]
+
+
+def test_verdicts_find_a_planted_gain_and_where_it_is(score, spec):
+    base = perfect(TRUTH[:12]) + [[found("dog", FAR)]] * 12
+    _, same, better, worse = score(spec, base, base, perfect(TRUTH), [])["files"]
+    assert same["comparison"]["verdict"] == "cannot tell"
+    assert worse["comparison"]["verdict"] == "harmed"
+    gain = better["comparison"]
+    assert gain["verdict"] == "helped" and gain["difference"] == 25
+    verdicts = {
+        name: each["verdict"] for name, each in (gain["per_class"] | gain["per_folder"]).items()
+    }
+    assert verdicts == {
+        "cat": "helped",
+        "dog": "cannot tell",
+        "day": "cannot tell",
+        "night": "helped",
+    }
+    assert {"night" in each["file_name"] for each in gain["most_helped"]} == {True}
+    assert gain["most_harmed"] == []
+
+
+def test_the_text_names_each_kind_of_ap_and_the_verdict(score, spec):
+    text = score(spec, [], perfect(TRUTH), options=())
+    for part in ("AP50 (all-point)", "AP50 (11-point)", "AP (COCO)", "Dupe", "helped (+100.0 AP50"):
+        assert part in text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'[{"image_id": 0, "bb', "is not JSON"),
+        (b"\x80\x02pickle", "is not JSON"),
+        ({"annotations": []}, "not a list of detections"),
+        ([GOOD, 7], "entry 2 is not an object"),
+        ([{"image_id": 0, "category_id": 1, "bbox": A, "score": 1}], "has no category_name"),
+        ([GOOD | {"score": float("nan")}], "entry 1 has the score NaN"),
+        ([GOOD | {"score": "0.9"}], "a finite number"),
+        ([GOOD | {"bbox": [1, 2, 3]}], "has the bbox [1, 2, 3]"),
+        ([GOOD | {"bbox": [1, 2, -3, 4]}], "no negative size"),
+        ([GOOD | {"image_id": None}], "has the image_id null"),
+        ([GOOD | {"image_id": "elsewhere"}], "ids such as 'elsewhere'"),
+        ([GOOD | {"category_name": "horse"}], "no class in common"),
+        (None, "No such file"),
+    ],
+)
+def test_a_bad_file_gets_one_message_that_names_it(spec, tmp_path, capsys, content, message):
+    path = tmp_path / "bad.json"
+    if content is not None:
+        path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+    assert main(["score", spec, str(path)]) == 2
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert message in printed.err and "bad.json" in printed.err.splitlines()[-1]

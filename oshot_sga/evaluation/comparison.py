@@ -13,7 +13,7 @@ from oshot_sga.evaluation.matching import Match
 from oshot_sga.evaluation.precision import Ranking, picture_precision, rank
 
 RESAMPLES = 1000
-_AT_ONCE = 20  # resamples in memory at a time
+_BATCH_VALUES = 1_000_000  # resamples are drawn in batches whose arrays are about this large
 # Five pictures that all improve do so by chance more than once in twenty.
 MIN_PICTURES = 6
 
@@ -41,8 +41,11 @@ def paired_gain(base: Sequence[Match], other: Sequence[Match]) -> tuple[Gain, di
 
     random = np.random.default_rng(0)
     samples = [differences(np.ones((1, count), int))]
-    for _ in range(RESAMPLES // _AT_ONCE):
-        samples.append(differences(random.multinomial(count, np.full(count, 1 / count), _AT_ONCE)))
+    longest = max(count, *(len(each.hits) for each in (*before.values(), *after.values())))
+    batch = max(_BATCH_VALUES // longest, 1)
+    for done in range(0, RESAMPLES, batch):
+        weights = random.multinomial(count, np.full(count, 1 / count), min(batch, RESAMPLES - done))
+        samples.append(differences(weights))
     by_class = np.concatenate(samples, axis=1)
     overall = np.nanmean(by_class[:, ~np.isnan(by_class).all(axis=0)], axis=0)
     return _gain(overall, _pictures(*before.values())), {

@@ -1,0 +1,133 @@
+"""The report as one HTML page that needs no other file."""
+
+import io
+from base64 import b64encode
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+from PIL import Image
+
+from oshot_sga.data import read_record
+from oshot_sga.data.drawing import draw_boxes
+from oshot_sga.errors import UserError
+from oshot_sga.evaluation import plots
+from oshot_sga.evaluation.diagnostics import DETECTION_KINDS, TOP_DETECTIONS, TOP_PROPOSALS
+from oshot_sga.evaluation.report.runs import Row, Run, training_curves
+from oshot_sga.evaluation.report.tables import by_dataset, dataset_tables, main_table
+from oshot_sga.evaluation.results import MEAN_TITLES
+
+_PICTURE_SIDE = 480
+_SGA_CURVES = {
+    "sga/hardness": "Hardness",
+    "sga/threshold": "Sampling threshold",
+    "sga/acceptance_rate": "Share of pairs accepted",
+    "sga/domain_confusion": "Domain confusion",
+    "sga/discriminator_accuracy": "Discriminator accuracy",
+}
+
+
+def render_page(runs: Sequence[Run], rows: Sequence[Row]) -> str:
+    environment = Environment(
+        loader=PackageLoader("oshot_sga.evaluation.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["png"] = lambda figure: _data_url(plots.to_png(figure), "png")
+    datasets = [
+        {
+            "name": name,
+            "tables": dataset_tables(own),
+            "figures": _figures(own),
+            "galleries": _galleries(runs, name),
+        }
+        for name, own in by_dataset(rows).items()
+    ]
+    training = [
+        (_SGA_CURVES[key], plots.curves(lines, "Iteration", _SGA_CURVES[key]))
+        for key, lines in training_curves(runs, _SGA_CURVES).items()
+    ]
+    return environment.get_template("page.html.jinja").render(
+        runs=runs, summary=main_table(rows), datasets=datasets, training=training
+    )
+
+
+def _figures(rows: Sequence[Row]) -> Iterator[tuple[str, Figure]]:
+    """One data set's plots, with their captions."""
+    series: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        series[row.setting.label].append(row)
+    ends = {
+        f"{label}, {row.setting.steps} steps": row
+        for label, own in series.items()
+        for row in (own[0], own[-1])
+    }
+
+    accuracy: dict[str, dict[float, float]] = {
+        label: {row.setting.steps: ap.mean for row in own if (ap := row.spread("AP50"))}
+        for label, own in series.items()
+    }
+    yield "Accuracy by adaptation steps", plots.curves(accuracy, "Steps", MEAN_TITLES["AP50"])
+
+    errors = {label: means for label, row in ends.items() if (means := row.means("TIDE"))}
+    yield "Errors (TIDE): lower is better", plots.tide_bars(errors)
+
+    counts = {label: row.means("top_detections") for label, row in ends.items()}
+    shares = {
+        label: [100 * each[kind] / total for kind in DETECTION_KINDS]
+        for label, each in counts.items()
+        if (total := sum(each.values()))
+    }
+    if shares:
+        caption = f"The {TOP_DETECTIONS:,} most confident detections"
+        yield caption, plots.bars(shares, DETECTION_KINDS, "Share of detections, %")
+
+    recall = {
+        label: {float(iou): value for iou, value in means.items()}
+        for label, own in series.items()
+        if (means := own[0].means("proposal_recall"))
+    }
+    if recall:
+        caption = f"Recall of the top {TOP_PROPOSALS} proposals, before adaptation"
+        yield caption, plots.curves(recall, "IoU", "Recall, %")
+
+
+def _galleries(runs: Sequence[Run], dataset: str) -> list[dict[str, Any]]:
+    """Before and after pictures, from the first seed of each setting."""
+    first: dict[Any, list[dict[str, Any]]] = {}
+    for run in runs:
+        for setting, examples in run.examples.items():
+            if setting.dataset == dataset and examples:
+                first.setdefault(setting, examples)
+    return [
+        {"setting": setting, "examples": [_draw(example) for example in first[setting]]}
+        for setting in sorted(first)
+    ]
+
+
+def _draw(example: Mapping[str, Any]) -> dict[str, Any]:
+    drawn = {"name": Path(example["file_name"]).name, "difference": example["difference"]}
+    try:
+        picture = Image.fromarray(read_record(dict(example)))
+    except (UserError, OSError):  # the report may be made far from the data
+        return {**drawn, "pictures": []}
+    scale = _PICTURE_SIDE / max(picture.size)
+    small = np.asarray(picture.resize([max(round(side * scale), 1) for side in picture.size]))
+
+    def with_boxes(found: Mapping[str, Any]) -> str:
+        boxes = [[scale * value for value in box] for box in found["boxes"]]
+        buffer = io.BytesIO()
+        draw_boxes(small, boxes, found["labels"], found["scores"]).save(buffer, "jpeg", quality=85)
+        return _data_url(buffer.getvalue(), "jpeg")
+
+    return {**drawn, "pictures": [with_boxes(example["before"]), with_boxes(example["after"])]}
+
+
+def _data_url(content: bytes, image_type: str) -> str:
+    return f"data:image/{image_type};base64,{b64encode(content).decode()}"

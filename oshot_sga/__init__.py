@@ -1,1 +1,48 @@
-"""Cross-domain object detection for Detectron2."""
+"""Cross-domain object detection for Detectron2. Importing it fills the registries."""
+
+from oshot_sga.adaptation import (
+    ADAPTATION_REGISTRY,
+    Adaptation,
+    AdaptiveDetector,
+    AdaptivePredictor,
+)
+from oshot_sga.config import add_oshot_sga_config
+from oshot_sga.config_files import load_config
+from oshot_sga.data import register_dataset
+from oshot_sga.data.loader import build_train_loader
+from oshot_sga.engine import EMAHook, ProgressiveSamplingHook, Trainer
+from oshot_sga.errors import UserError
+from oshot_sga.evaluation import CrossDomainEvaluator, TIDEEvaluator
+from oshot_sga.modeling import (
+    SGARCNN,
+    CrossDomainRCNN,
+    CrossDomainRes5ROIHeads,
+    RotationHead,
+    RotationRCNN,
+    RotationSGARCNN,
+    StageAligner,
+)
+
+__all__ = [
+    "ADAPTATION_REGISTRY",
+    "SGARCNN",
+    "Adaptation",
+    "AdaptiveDetector",
+    "AdaptivePredictor",
+    "CrossDomainEvaluator",
+    "CrossDomainRCNN",
+    "CrossDomainRes5ROIHeads",
+    "EMAHook",
+    "ProgressiveSamplingHook",
+    "RotationHead",
+    "RotationRCNN",
+    "RotationSGARCNN",
+    "StageAligner",
+    "TIDEEvaluator",
+    "Trainer",
+    "UserError",
+    "add_oshot_sga_config",
+    "build_train_loader",
+    "load_config",
+    "register_dataset",
+]

@@ -11,3 +11,15 @@ class UserError(ReportedError, ValueError):
     """A mistake in what the user gave. The message says what, where and what to do."""
 
     exit_status = 2
+
+
+class Diverged(ReportedError, FloatingPointError):
+    """Training met a loss or a weight that is not finite."""
+
+
+class Interrupted(ReportedError):
+    """A signal stopped the work, after what was done had been saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number

@@ -1,0 +1,4 @@
+# SGA without progressive sampling.
+_BASE_: ../sga.yaml
+SGA:
+  SAMPLING: False

@@ -1,0 +1,4 @@
+# Baseline, with FULL-OSHOT's views in the last phase.
+_BASE_: ../baseline.yaml
+META:
+  VIEWS: ("grey", "jitter")

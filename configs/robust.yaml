@@ -1,0 +1,53 @@
+# The most accurate detector from source labels alone: small heads on a frozen DINOv2.
+_BASE_: baseline.yaml
+MODEL:
+  WEIGHTS: hf://timm/vit_small_patch14_dinov2.lvd142m
+  BACKBONE:
+    NAME: build_vit_backbone
+  ANCHOR_GENERATOR:
+    SIZES: [[32, 64, 128, 256]]
+  RPN:
+    IN_FEATURES: [neck3]
+    BOUNDARY_THRESH: -1
+    SMOOTH_L1_BETA: 0.0
+    PRE_NMS_TOPK_TRAIN: 1000
+    PRE_NMS_TOPK_TEST: 1000
+    POST_NMS_TOPK_TRAIN: 500
+    POST_NMS_TOPK_TEST: 200
+  ROI_HEADS:
+    NAME: StandardROIHeads
+    IN_FEATURES: [neck3]
+    BATCH_SIZE_PER_IMAGE: 96
+  ROI_BOX_HEAD:
+    NAME: FastRCNNConvFCHead
+    NUM_FC: 2
+    FC_DIM: 512
+    POOLER_RESOLUTION: 7
+    POOLER_SAMPLING_RATIO: 2
+    CLS_AGNOSTIC_BBOX_REG: True
+    SMOOTH_L1_BETA: 0.0
+INPUT:
+  MIN_SIZE_TRAIN: (192, 224, 256, 288, 320, 352)
+  MAX_SIZE_TRAIN: 576
+  MIN_SIZE_TEST: 320
+  MAX_SIZE_TEST: 576
+DATASETS:
+  TEST: ()
+DATALOADER:
+  NUM_WORKERS: 1
+SOLVER:
+  OPTIMIZER: adamw
+  BASE_LR: 0.0003
+  WEIGHT_DECAY: 0.05
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  MAX_ITER: 6000
+  STEPS: ()
+  WARMUP_ITERS: 200
+  WARMUP_FACTOR: 0.01
+  AMP:
+    ENABLED: True
+META:
+  START: 1.0
+TEST:
+  ADAPT:
+    METHOD: auto

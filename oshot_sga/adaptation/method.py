@@ -1,0 +1,66 @@
+"""What a single-picture method is, and the registry of them."""
+
+import re
+from collections.abc import Callable
+
+from detectron2.config import CfgNode
+from detectron2.structures import Instances
+from detectron2.utils.registry import Registry
+from torch import Tensor
+
+from oshot_sga.modeling import CrossDomainRCNN, Step
+
+Detect = Callable[[Tensor], Instances]
+
+
+class Adaptation:
+    """A way to adapt to one picture. Override any of `prepare`, `loss` and `detect`.
+
+    An instance lives for one picture, and the model it sees is in eval mode, under whatever
+    weights adaptation has reached. It must not write to the model's tensors.
+    """
+
+    #: The children of the model that `loss` trains.
+    trains: tuple[str, ...] = ()
+
+    def __init__(self, cfg: CfgNode, model: CrossDomainRCNN, image: Tensor) -> None:
+        """`image` is (3, H, W), resized, from 0 to 255, in the order of INPUT.FORMAT."""
+        self.cfg, self.model, self.image = cfg, model, image
+
+    @staticmethod
+    def obstacle(model: CrossDomainRCNN) -> str | None:
+        """Why this method cannot work on `model`, if it cannot."""
+        return None
+
+    def prepare(self) -> dict[str, Tensor]:
+        """Tensors that replace the model's, by name, before any step."""
+        return {}
+
+    def loss(self, step: Step) -> Tensor | None:
+        """The loss of one step of the inner loop; those of combined methods add up."""
+        return None
+
+    def detect(self, image: Tensor, plain: Detect) -> Instances:
+        """The final detections, given a function that detects without this method."""
+        return plain(image)
+
+
+class _SnakeCaseRegistry(Registry):
+    """Knows the class `SelfTraining` as `self_training`, which is how configs spell values."""
+
+    def _do_register(self, name: str, obj: type) -> None:
+        super()._do_register(_snake_case(name), obj)
+
+    def __contains__(self, name: str) -> bool:
+        return super().__contains__(_snake_case(name))
+
+    def get(self, name: str) -> type[Adaptation]:
+        return super().get(_snake_case(name))
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+
+
+#: The values of TEST.ADAPT.METHOD: subclasses of `Adaptation`.
+ADAPTATION_REGISTRY = _SnakeCaseRegistry("ADAPTATION")

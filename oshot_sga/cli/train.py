@@ -1,0 +1,70 @@
+"""`oshot-sga train`: train, then evaluate with and without adaptation."""
+
+from argparse import Namespace
+from functools import partial
+from pathlib import Path
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+
+from oshot_sga.cli.imports import import_all
+from oshot_sga.config_files import load_config, stock_config
+from oshot_sga.console import start_logging
+from oshot_sga.engine import Trainer
+from oshot_sga.engine.launch import launch
+from oshot_sga.engine.testing import Tester
+from oshot_sga.errors import UserError
+from oshot_sga.evaluation import format_results
+from oshot_sga.modeling.loading import load_detector
+
+
+def run(args: Namespace) -> int | None:
+    if not args.config_file and not args.eval_only:
+        raise UserError("Training needs a method, such as --config-file full_oshot.")
+    import_all(args.imports)
+    cfg = load_config(
+        args.config_file,
+        args.overlay,
+        args.opts,
+        training=not args.eval_only,
+        use_last_checkpoint=args.eval_only and args.resume,
+    )
+    return launch(
+        partial(_work, args, cfg),
+        on_gpu=cfg.MODEL.DEVICE.startswith("cuda"),
+        workers=args.num_gpus,
+        machines=args.num_machines,
+        machine_rank=args.machine_rank,
+        url=args.dist_url,
+    )
+
+
+def _work(args: Namespace, cfg: CfgNode) -> None:
+    import_all(args.imports)  # a worker is a fresh process
+    start_logging()
+    torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
+    results = _evaluate(cfg) if args.eval_only else _train(cfg, args.resume)
+    if results:
+        print(format_results(results))
+
+
+def _evaluate(cfg: CfgNode) -> dict:
+    if not cfg.DATASETS.TEST:
+        raise UserError("There is nothing to evaluate on. Set DATASETS.TEST.")
+    model, class_names = load_detector(cfg)
+    tester = Tester(cfg, class_names)
+    start_logging(Path(cfg.OUTPUT_DIR, "log.txt"))
+    return tester.evaluate(model)
+
+
+def _train(cfg: CfgNode, resume: bool) -> dict:
+    trainer = Trainer(cfg)
+    trainer.resume_or_load(resume)
+    folder = trainer.output_dir
+    start_logging(folder / "log.txt")
+    if comm.is_main_process():
+        (folder / "config.yaml").write_text(trainer.cfg.dump())
+        if stock := stock_config(trainer.cfg):
+            (folder / "stock_config.yaml").write_text(stock.dump())
+    return trainer.train()

@@ -1,0 +1,102 @@
+"""Refusing settings that cannot work, before anything is built from them."""
+
+from collections.abc import Iterator
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, ROI_HEADS_REGISTRY
+
+from oshot_sga.config import flatten
+from oshot_sga.errors import UserError
+
+_CHOICES = {
+    "INPUT.FORMAT": ("RGB", "BGR"),
+    "MODEL.RESNETS.DEPTH": (18, 34, 50, 101, 152),
+    "MODEL.ROTATION.HEAD": ("auto", "res5", "linear"),
+    "MODEL.ROTATION.TURNS": ("step", "box"),
+    "META.VIEWS": ("plain", "grey", "jitter"),
+    "SGA.FOCAL": ("scaled", "raw", "fixed"),
+    "SOLVER.OPTIMIZER": ("sgd", "adamw"),
+    "TEST.ADAPT.PRECISION": ("auto", "fp32", "bf16"),
+    "TEST.ADAPT.REGION": ("boxes", "image"),
+}
+_REGISTRIES = {
+    "MODEL.META_ARCHITECTURE": META_ARCH_REGISTRY,
+    "MODEL.BACKBONE.NAME": BACKBONE_REGISTRY,
+    "MODEL.ROI_HEADS.NAME": ROI_HEADS_REGISTRY,
+}
+_FRACTIONS = (
+    "INPUT.STRONG_VIEW",
+    "META.START",
+    "MODEL.ROTATION.DROPOUT",
+    "MODEL.VIT.DROPOUT",
+    "SELF_TRAINING.THRESHOLD",
+    "SOLVER.AVERAGE_SPAN",
+    "TEST.ADAPT.LABEL_THRESHOLD",
+    "TEST.ADAPT.MOMENTUM",
+    "TEST.ADAPT.STATISTICS_MIX",
+    "TEST.WINDOW_START",
+)
+_POSITIVE = (
+    "SGA.BANDWIDTH",
+    "SGA.EPOCH",
+    "SGA.MAX_DRAWS",
+    "SOLVER.CHECKPOINT_PERIOD",
+    "SOLVER.IMS_PER_BATCH",
+    "SOLVER.MAX_ITER",
+    "TEST.ADAPT.VIEW_SCALES",
+)
+_NOT_NEGATIVE = (
+    "DATALOADER.NUM_WORKERS",
+    "META.INNER_STEPS",
+    "MODEL.VIT.TRAINABLE_BLOCKS",
+    "SOLVER.BASE_LR",
+    "TEST.ADAPT.LR",
+    "TEST.ADAPT.MAX_BOXES",
+    "TEST.ADAPT.PROPOSALS",
+)
+
+
+def check_config(cfg: CfgNode) -> None:
+    """Raise one `UserError` that lists every unusable value."""
+    if problems := [*_bad_values(cfg), *_bad_device(cfg.MODEL.DEVICE)]:
+        raise UserError("\n".join(problems))
+
+
+def _bad_values(cfg: CfgNode) -> Iterator[str]:
+    values = flatten(cfg)
+    choices = _CHOICES | {key: tuple(dict(registry)) for key, registry in _REGISTRIES.items()}
+    rules = [
+        *(
+            ([key], f"one of {', '.join(map(str, allowed))}", allowed.__contains__)
+            for key, allowed in choices.items()
+        ),
+        (_FRACTIONS, "between 0 and 1", lambda x: 0 <= x <= 1),
+        (_POSITIVE, "above 0", lambda x: isinstance(x, int | float) and x > 0),
+        (_NOT_NEGATIVE, "0 or more", lambda x: x >= 0),
+        (["TEST.ADAPT.STEPS"], "a count or a list of them", _is_count),
+    ]
+    for keys, wanted, holds in rules:
+        for key in keys:
+            items = values[key] if isinstance(values[key], list | tuple) else [values[key]]
+            if not items or not all(map(holds, items)):
+                yield f"{key} is {values[key]!r}; it must be {wanted}."
+    if any(isinstance(group, str) for group in cfg.DATASETS.SYNONYMS):
+        yield 'DATASETS.SYNONYMS must hold groups, such as (("motorbike", "motorcycle"),).'
+    resnet = cfg.MODEL.RESNETS
+    if resnet.DEPTH < 50 and resnet.RES2_OUT_CHANNELS != 64:
+        yield f"ResNet-{resnet.DEPTH} needs MODEL.RESNETS.RES2_OUT_CHANNELS 64."
+
+
+def _is_count(value: object) -> bool:
+    return value is None or (type(value) is int and value >= 0)
+
+
+def _bad_device(name: str) -> Iterator[str]:
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        yield f"MODEL.DEVICE is {name!r}; it must be cpu, cuda or cuda:N."
+        return
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        yield f"MODEL.DEVICE is {name}, but torch sees {torch.cuda.device_count()} GPUs."

@@ -1,0 +1,106 @@
+"""The records that a run trains on, with one numbering of the classes."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from detectron2.config import CfgNode
+from detectron2.modeling import META_ARCH_REGISTRY
+
+from oshot_sga.data import Dataset, load_dataset, match_classes
+from oshot_sga.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    classes: list[str]
+    source: list[dict]
+    target: list[dict]
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, known_classes: Sequence[str] = ()) -> "TrainingSet":
+        """Read DATASETS.TRAIN, and DATASETS.TARGET without its labels if the method uses it.
+
+        The classes are MODEL.CLASS_NAMES, else the source's. If they are the `known_classes` of
+        the starting weights in another order, that order is kept.
+        """
+        synonyms = cfg.DATASETS.SYNONYMS
+        sources = [load_dataset(spec) for spec in cfg.DATASETS.TRAIN]
+        classes = list(cfg.MODEL.CLASS_NAMES) or _union(sources, synonyms) or list(known_classes)
+        if known_classes:
+            places = match_classes(classes, known_classes, synonyms)
+            if None in places or len(set(places)) != len(known_classes):
+                raise UserError(
+                    f"{cfg.MODEL.WEIGHTS} detects {', '.join(known_classes)}, but this run would "
+                    f"train {', '.join(classes)}. Set MODEL.CLASS_NAMES to the former, or "
+                    "MODEL.NEW_CLASSES True."
+                )
+            classes = list(known_classes)
+        if match_classes(classes, classes, synonyms) != list(range(len(classes))):
+            raise UserError(f"MODEL.CLASS_NAMES names a class twice: {', '.join(classes)}.")
+        source = [record for each in sources for record in _renumbered(each, classes, cfg)]
+        specs = cfg.DATASETS.TARGET if uses_target(cfg) else ()
+        target = [record for spec in specs for record in load_dataset(spec, labels=False).records]
+        if uses_target(cfg) and not target:
+            raise UserError("This method needs unlabelled pictures. Set DATASETS.TARGET.")
+        if not source and (aligns(cfg) or not cfg.SELF_TRAINING.ENABLED):
+            raise UserError("This method needs labelled pictures. Set DATASETS.TRAIN.")
+        return cls(classes, source, target)
+
+    def fingerprints(self) -> dict[str, str]:
+        """What changes when pictures or boxes do, under the key that names them."""
+        parts = {"DATASETS.TRAIN": self.source, "DATASETS.TARGET": self.target}
+        digests = {key: hashlib.blake2b(digest_size=8) for key in parts}
+        for key, records in parts.items():
+            for record in records:
+                digests[key].update(repr((record["image_id"], record.get("annotations"))).encode())
+        return {key: digest.hexdigest() for key, digest in digests.items()}
+
+
+def aligns(cfg: CfgNode) -> bool:
+    """Whether the configured architecture has SGA's aligner."""
+    return "aligner" in getattr(META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE), "needs", ())
+
+
+def uses_target(cfg: CfgNode) -> bool:
+    return cfg.SELF_TRAINING.ENABLED or aligns(cfg)
+
+
+def _union(datasets: Sequence[Dataset], synonyms: Sequence[Sequence[str]]) -> list[str]:
+    classes: list[str] = []
+    for name in (name for dataset in datasets for name in dataset.classes):
+        if match_classes([name], classes, synonyms) == [None]:
+            classes.append(name)
+    return classes
+
+
+def _renumbered(dataset: Dataset, classes: list[str], cfg: CfgNode) -> list[dict]:
+    """The records with only the boxes to learn: of `classes`, and neither difficult nor crowds."""
+    if not dataset.labelled:
+        raise UserError(f"{dataset.name} has no labels. Give it as DATASETS.TARGET instead.")
+    numbers = match_classes(dataset.classes, classes, cfg.DATASETS.SYNONYMS)
+    records = []
+    for record in dataset.records:
+        objects = [
+            {"bbox": x["bbox"], "bbox_mode": x["bbox_mode"], "category_id": number}
+            for x in record["annotations"]
+            if not x["iscrowd"] and (number := numbers[x["category_id"]]) is not None
+        ]
+        records.append(record | {"annotations": objects})
+    filled = [record for record in records if record["annotations"]]
+    if not filled:
+        raise UserError(
+            f"{dataset.name} has no box of {', '.join(classes) or 'any class'}; its classes are "
+            f"{', '.join(dataset.classes) or 'none'}. See MODEL.CLASS_NAMES and DATASETS.SYNONYMS."
+        )
+    if len(filled) < len(records) and cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
+        logger.info(
+            "%s: leaving out %d pictures without boxes (DATALOADER.FILTER_EMPTY_ANNOTATIONS)",
+            dataset.name,
+            len(records) - len(filled),
+        )
+        return filled
+    return records

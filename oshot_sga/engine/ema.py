@@ -1,0 +1,95 @@
+"""A moving average of the weights: a better final model, and self-training's teacher."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.engine import HookBase
+from detectron2.structures import Instances
+from detectron2.utils.events import get_event_storage
+from torch import nn
+
+from oshot_sga.engine.teacher import FrozenTeacher, label_view
+from oshot_sga.errors import UserError
+
+Teacher = Callable[[dict], Instances]
+
+
+class EMAHook(HookBase):
+    """Averages the model's weights and has a teacher label each target picture, for any trainer.
+
+    The average replaces the weights after the last step, so register it before a checkpointer.
+    """
+
+    @configurable
+    def __init__(
+        self, *, decay: float = 0.0, threshold: float | None = None, teacher: Teacher | None = None
+    ) -> None:
+        """
+        Args:
+            decay: what the average keeps of itself in a step. At 0 it is the model itself.
+            threshold: the average labels target pictures with its detections from this score on.
+            teacher: labels them in its place.
+        """
+        self._decay, self._threshold, self._teacher = decay, threshold, teacher
+        self._saved: dict = {}
+        self.average: nn.Module | None = None
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict:
+        span, settings = cfg.SOLVER.AVERAGE_SPAN * cfg.SOLVER.MAX_ITER, cfg.SELF_TRAINING
+        arguments = {"decay": max(1 - 1 / span, 0) if span else 0}
+        if not settings.ENABLED:
+            return arguments
+        # Without source labels, a teacher that follows the student can collapse with it.
+        if settings.TEACHER or not cfg.DATASETS.TRAIN:
+            return arguments | {"teacher": FrozenTeacher(cfg)}
+        if not span:
+            raise UserError("Self-training needs SOLVER.AVERAGE_SPAN or SELF_TRAINING.TEACHER.")
+        return arguments | {"threshold": settings.THRESHOLD}
+
+    def before_train(self) -> None:
+        self._model = getattr(self.trainer.model, "module", self.trainer.model)
+        # Frozen weights never change, so the average shares them.
+        frozen = {id(p): p for p in self._model.parameters() if not p.requires_grad}
+        self.average = copy.deepcopy(self._model, frozen).eval()
+        self.average.load_state_dict(self._saved, strict=False)
+        teacher = self._teacher
+        if teacher is None and self._threshold is not None:
+            teacher = partial(label_view, self.average, self._threshold)
+        if teacher is not None:
+            self._handle = self.trainer.model.register_forward_pre_hook(partial(_label, teacher))
+
+    @torch.no_grad()
+    def after_step(self) -> None:
+        assert self.average is not None
+        # A young average forgets faster, so that the initial weights do not linger in it.
+        decay = (
+            self._decay if self._threshold else min(self._decay, 1 - 9 / (self.trainer.iter + 10))
+        )
+        for mean, weight in zip(self.average.parameters(), self._model.parameters(), strict=True):
+            if mean is not weight:
+                mean.lerp_(weight, 1 - decay)
+        for own, buffer in zip(self.average.buffers(), self._model.buffers(), strict=True):
+            own.copy_(buffer)
+        if self.trainer.iter + 1 == self.trainer.max_iter:
+            self._model.load_state_dict(self.average.state_dict())
+
+    def after_train(self) -> None:
+        if hasattr(self, "_handle"):
+            self._handle.remove()
+
+    def state_dict(self) -> dict:
+        return {"average": self._saved if self.average is None else self.average.state_dict()}
+
+    def load_state_dict(self, state: dict) -> None:
+        self._saved = state["average"]
+
+
+def _label(teacher: Teacher, model: nn.Module, args: tuple[list[dict]]) -> None:
+    targets = [pair["target"] for pair in args[0] if "target" in pair] if model.training else []
+    for target in targets:
+        target["instances"] = teacher(target)
+        get_event_storage().put_scalar("teacher/labels_per_picture", len(target["instances"]))

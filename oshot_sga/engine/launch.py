@@ -1,0 +1,114 @@
+"""Running a function on every worker: started here, by torchrun, or alone."""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+from multiprocessing.connection import wait
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from oshot_sga import compat
+from oshot_sga.console import run_command
+from oshot_sga.engine.signals import on_stop_signal
+from oshot_sga.errors import UserError
+
+#: Workers wait this long for one that is still evaluating its share or saving.
+_PATIENCE = timedelta(hours=2)
+#: Once a worker has failed, the others get this many seconds to end by themselves.
+_GRACE = 10
+
+
+def launch(
+    main: Callable[[], int | None],
+    *,
+    on_gpu: bool,
+    workers: int = 1,
+    machines: int = 1,
+    machine_rank: int = 0,
+    url: str = "auto",
+) -> int | None:
+    """Run `main` in `workers` processes on each machine, and return the exit status."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        local_rank, local_size, rank, size = (
+            int(os.environ[name])
+            for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE", "RANK", "WORLD_SIZE")
+        )
+        _check_gpus(on_gpu, local_size)
+        return _join(main, on_gpu, "env://", local_rank, local_size, rank, size)
+    if min(workers, machines) < 1 or not 0 <= machine_rank < machines:
+        raise UserError("--num-gpus and --num-machines start at 1, and --machine-rank at 0.")
+    if workers * machines == 1:
+        return main()
+    _check_gpus(on_gpu, workers)
+    if machines > 1 and url == "auto":
+        raise UserError("Several machines need --dist-url tcp://HOST:PORT, of machine 0.")
+    with tempfile.TemporaryDirectory() as folder:
+        # Meeting through a file needs no port, so jobs on one machine cannot collide.
+        url = Path(folder, "rendezvous").as_uri() if url == "auto" else url
+        first, size = machine_rank * workers, workers * machines
+        return _supervise(
+            [(main, on_gpu, url, n, workers, first + n, size) for n in range(workers)]
+        )
+
+
+def _check_gpus(on_gpu: bool, workers: int) -> None:
+    if on_gpu and workers > torch.cuda.device_count():
+        raise UserError(f"{workers} workers need as many GPUs; {torch.cuda.device_count()} found.")
+
+
+def _supervise(arguments: list[tuple]) -> int:
+    """Pass stop signals on to the workers, and end them all when one fails."""
+    context = multiprocessing.get_context("spawn")
+    processes = [context.Process(target=_worker, args=args) for args in arguments]
+    for process in processes:
+        process.start()
+    running = {process.sentinel: process for process in processes}
+    status = 0
+    with on_stop_signal(lambda number: [os.kill(p.pid, number) for p in running.values()]):
+        while running and (ended := wait(list(running), _GRACE if status else None)):
+            for sentinel in ended:
+                process = running.pop(sentinel)
+                process.join()
+                status = status or process.exitcode
+    for process in running.values():
+        process.kill()
+    return 128 - status if status < 0 else status
+
+
+def _worker(main: Callable[[], int | None], on_gpu: bool, url: str, *place: int) -> None:
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(torch.get_num_threads() // place[1], 1))
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    sys.exit(run_command(_join, main, on_gpu, url, *place))
+
+
+def _end_with_parent() -> None:
+    """A worker that outlived a killed job would go on writing to its folder."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _join(
+    main: Callable[[], int | None],
+    on_gpu: bool,
+    url: str,
+    local_rank: int,
+    local_size: int,
+    rank: int,
+    size: int,
+) -> int | None:
+    if on_gpu:
+        torch.cuda.set_device(local_rank)
+    dist.init_process_group("nccl" if on_gpu else "gloo", url, _PATIENCE, size, rank)
+    compat.create_local_process_group(local_size)
+    status = main()
+    dist.destroy_process_group()
+    return status

@@ -1,0 +1,84 @@
+"""What a training run settles and checks before it builds anything."""
+
+import logging
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+from detectron2.config import CfgNode
+from detectron2.engine import DefaultTrainer
+from detectron2.utils import comm
+
+from oshot_sga.checkpoint import is_detector, last_checkpoint, read_checkpoint, saved_config
+from oshot_sga.config import with_our_keys
+from oshot_sga.data import Dataset, check_pictures
+from oshot_sga.data.training_set import TrainingSet, aligns, uses_target
+from oshot_sga.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+def prepare_run(cfg: CfgNode) -> tuple[CfgNode, TrainingSet]:
+    """A frozen copy of `cfg` with its seed, classes and batch settled, and the data it names."""
+    cfg = DefaultTrainer.auto_scale_workers(with_our_keys(cfg), comm.get_world_size())
+    if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON:
+        raise UserError("Training takes boxes only. Turn MODEL.MASK_ON and MODEL.KEYPOINT_ON off.")
+    if cfg.SGA.SAMPLING and not aligns(cfg):
+        raise UserError("SGA.SAMPLING needs MODEL.META_ARCHITECTURE SGARCNN or RotationSGARCNN.")
+    if cfg.SEED < 0:
+        earlier = saved_config(last_checkpoint(cfg.OUTPUT_DIR) or cfg.SOLVER.BRANCH_FROM)
+        cfg.SEED = earlier.get("SEED", comm.all_gather(random.getrandbits(31))[0])
+
+    start = {} if cfg.MODEL.NEW_CLASSES else saved_config(cfg.MODEL.WEIGHTS)
+    data = TrainingSet.from_config(cfg, start.get("MODEL.CLASS_NAMES", ()))
+    if not data.classes:
+        raise UserError(
+            "Without DATASETS.TRAIN, MODEL.WEIGHTS must be a trained detector; "
+            "a stock one also needs MODEL.CLASS_NAMES."
+        )
+    check_pictures(data.source + data.target)
+    cfg.MODEL.CLASS_NAMES = tuple(data.classes)
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(data.classes)
+    cfg.freeze()
+    logger.info(
+        "%d labelled pictures of %s%s",
+        len(data.source),
+        ", ".join(data.classes),
+        f", and {len(data.target)} unlabelled ones" if uses_target(cfg) else "",
+    )
+    return cfg, data
+
+
+def check_start(cfg: CfgNode) -> None:
+    """Refuse starting weights that would load, and then give wrong numbers."""
+    weights = cfg.MODEL.WEIGHTS
+    checkpoint = read_checkpoint(weights) if weights else {"model": {}}
+    if is_detector(checkpoint):
+        return
+    if cfg.SELF_TRAINING.ENABLED and not cfg.SELF_TRAINING.TEACHER:
+        raise UserError("Self-training starts from a trained detector. Set MODEL.WEIGHTS to one.")
+    wanted = {"timm": ("RGB", False), "Caffe2": ("BGR", True)}.get(checkpoint.get("__author__", ""))
+    resnet = cfg.MODEL.RESNETS
+    has_bottlenecks = "resnet" in cfg.MODEL.BACKBONE.NAME and resnet.DEPTH >= 50
+    if wanted and has_bottlenecks and wanted != (cfg.INPUT.FORMAT, resnet.STRIDE_IN_1X1):
+        raise UserError(
+            f"{weights} needs INPUT.FORMAT {wanted[0]}, MODEL.RESNETS.STRIDE_IN_1X1 {wanted[1]}, "
+            "and its own MODEL.PIXEL_MEAN and MODEL.PIXEL_STD. For Detectron2's R-50.pkl or "
+            "R-101.pkl, add --overlay sizes/caffe_weights."
+        )
+
+
+def warn_of_overlap(data: TrainingSet, test_sets: Sequence[Dataset]) -> None:
+    """Say so when a run is scored on pictures that it trains on."""
+    for kind, records in (("with", data.source), ("without", data.target)):
+        trained = {Path(record["file_name"]).resolve() for record in records}
+        for dataset in test_sets if trained else ():
+            seen = sum(Path(record["file_name"]).resolve() in trained for record in dataset.records)
+            if seen:
+                logger.warning(
+                    "%d of the %d test pictures of %s are also trained on, %s their labels",
+                    seen,
+                    len(dataset.records),
+                    dataset.name,
+                    kind,
+                )

@@ -1,0 +1,79 @@
+"""Teachers: they give an unlabelled training picture its `instances`."""
+
+import logging
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.structures import Boxes, Instances
+
+from oshot_sga.adaptation import AdaptivePredictor
+from oshot_sga.checkpoint import saved_config
+from oshot_sga.data import match_classes, read_record
+from oshot_sga.errors import UserError
+from oshot_sga.modeling import CrossDomainRCNN
+
+logger = logging.getLogger(__name__)
+
+
+def _as_labels(picture: dict, boxes: torch.Tensor, classes: torch.Tensor) -> Instances:
+    size = tuple(picture["image"].shape[1:])
+    labels = Instances(size, gt_boxes=Boxes(boxes), gt_classes=classes)
+    labels.gt_boxes.clip(size)
+    return labels[labels.gt_boxes.nonempty()]
+
+
+@torch.no_grad()
+def label_view(teacher: CrossDomainRCNN, threshold: float, picture: dict) -> Instances:
+    """Labels from a teacher that takes the student's input, for the very view that was loaded."""
+    with teacher.training_precision():
+        found = teacher.detect(picture["image"])[0]
+    found = found[found.scores >= threshold]
+    return _as_labels(picture, found.pred_boxes.tensor, found.pred_classes)
+
+
+class FrozenTeacher:
+    """A checkpoint of any architecture. It labels a picture once, at its own input size."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        settings = cfg.SELF_TRAINING
+        own = cfg.clone()
+        own.defrost()
+        own.TEST.ADAPT.METHOD, own.TEST.ADAPT.STEPS = settings.TEACHER_METHOD, None
+        own.TEST.ADAPT.PRECISION = "auto" if cfg.SOLVER.AMP.ENABLED else "fp32"
+        path = settings.TEACHER or cfg.MODEL.WEIGHTS
+        if saved_config(path):
+            opts = ["MODEL.DEVICE", cfg.MODEL.DEVICE]
+            for key in ("METHOD", "PRECISION"):
+                opts += [f"TEST.ADAPT.{key}", own.TEST.ADAPT[key]]
+            self.predictor = AdaptivePredictor.from_checkpoint(path, opts)
+        elif settings.TEACHER:
+            raise UserError(
+                f"SELF_TRAINING.TEACHER {path} does not carry its config and classes. "
+                "Make one that does with `oshot-sga train --eval-only`."
+            )
+        else:
+            self.predictor = AdaptivePredictor(own)
+
+        names, classes = self.predictor.class_names, cfg.MODEL.CLASS_NAMES
+        numbers = match_classes(names, classes or names, cfg.DATASETS.SYNONYMS)
+        if all(number is None for number in numbers):
+            raise UserError(
+                f"The teacher detects {', '.join(names)} and the student {', '.join(classes)}: "
+                "they have no class in common. See DATASETS.SYNONYMS."
+            )
+        if unknown := [name for number, name in enumerate(classes) if number not in numbers]:
+            logger.warning("To the teacher, these are background: %s", ", ".join(unknown))
+        self._numbers = torch.tensor([-1 if number is None else number for number in numbers])
+        self._threshold = settings.THRESHOLD
+        self._labels: dict[str, tuple] = {}
+
+    def __call__(self, picture: dict) -> Instances:
+        name = picture["file_name"]
+        if name not in self._labels:
+            found = self.predictor.detect_rgb(read_record(picture), name)["instances"].to("cpu")
+            classes = self._numbers[found.pred_classes]
+            keep = (found.scores >= self._threshold) & (classes >= 0)
+            self._labels[name] = found.pred_boxes.tensor[keep].numpy(), classes[keep]
+        boxes, classes = self._labels[name]
+        moved = picture["transforms"].apply_box(boxes.copy())
+        return _as_labels(picture, torch.from_numpy(moved), classes)

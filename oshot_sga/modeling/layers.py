@@ -1,0 +1,86 @@
+"""Stand-ins for layers of a detector: the same weights under the same names, faster or safer."""
+
+import torch
+import torch.nn.functional as F
+from detectron2.layers import Conv2d, FrozenBatchNorm2d
+from torch import Tensor, nn
+
+#: The layers whose outputs are logits and box deltas.
+_PREDICTORS = ("objectness_logits", "anchor_deltas", "cls_score", "bbox_pred")
+
+
+def bf16_is_faster(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def bf16(device: torch.device, enabled: bool) -> torch.autocast:
+    # A cached cast that was made without gradients would silently cut them off later.
+    return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
+
+
+class FoldedConv(nn.Module):
+    """A convolution whose frozen batch norm scales the kernel instead of the feature map.
+
+    The parameter stays unfolded, so gradients and steps are those of the layer it replaces.
+    """
+
+    def __init__(self, conv: Conv2d) -> None:
+        super().__init__()
+        self.weight, self.norm = conv.weight, conv.norm
+        self.stride, self.layout = conv.stride, (conv.padding, conv.dilation, conv.groups)
+        self.fold = True  # off for those who watch the norm's input
+        self._cached: tuple | None = None
+
+    def forward(self, x: Tensor, stride: int | None = None) -> Tensor:
+        if not self.fold:
+            return self.norm(F.conv2d(x, self.weight, None, stride or self.stride, *self.layout))
+        scale, shift = self._scale_and_shift()
+        return F.conv2d(x, self.weight * scale, shift, stride or self.stride, *self.layout)
+
+    def _scale_and_shift(self) -> tuple[Tensor, Tensor]:
+        norm = self.norm
+        buffers = tuple(norm._buffers.values())
+        key = [(id(buffer), buffer._version) for buffer in buffers]
+        if self._cached is None or self._cached[0] != key:
+            with torch.inference_mode(False):
+                scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+                shift = norm.bias - norm.running_mean * scale
+            # Holding the buffers keeps their ids from being reused.
+            self._cached = key, buffers, (scale.view(-1, 1, 1, 1), shift)
+        return self._cached[2]
+
+
+class FullPrecision(nn.Module):
+    """A linear layer or 1x1 convolution that ignores autocast: bf16 is too coarse for boxes."""
+
+    def __init__(self, layer: nn.Linear | nn.Conv2d) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.weight, layer.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        layer = F.linear if self.weight.dim() == 2 else F.conv2d
+        with bf16(x.device, False):
+            return layer(x.to(self.weight.dtype), self.weight, self.bias)
+
+
+def install_stand_ins(module: nn.Module) -> None:
+    """Replace every layer below `module` that has a stand-in."""
+    for name, child in module.named_children():
+        pointwise = getattr(child, "kernel_size", None) == (1, 1) or type(child) is nn.Linear
+        if name in _PREDICTORS and pointwise:
+            module.add_module(name, FullPrecision(child))
+        elif _is_foldable(child):
+            module.add_module(name, FoldedConv(child))
+        else:
+            install_stand_ins(child)
+
+
+def _is_foldable(layer: nn.Module) -> bool:
+    return (
+        type(layer) is Conv2d
+        and isinstance(layer.norm, FrozenBatchNorm2d)
+        and layer.bias is None
+        and layer.activation is None
+    )

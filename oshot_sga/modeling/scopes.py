@@ -1,0 +1,47 @@
+"""Changing a model for the length of one call, and leaving it as it was."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from torch import Tensor, nn
+from torch.func import functional_call
+
+Result = TypeVar("Result")
+
+
+class _Caller(nn.Module):
+    """Lets `functional_call`, which knows only `forward`, run any function."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, function: Callable, *args: Any) -> Any:
+        return function(*args)
+
+
+def with_weights(
+    model: nn.Module, weights: Mapping[str, Tensor], function: Callable[..., Result], *args: Any
+) -> Result:
+    """`function(*args)` while `weights` stand in for the model's tensors of the same names."""
+    named = {f"model.{name}": tensor for name, tensor in weights.items()}
+    return functional_call(_Caller(model), named, (function, *args), tie_weights=False)
+
+
+@contextmanager
+def temporarily(modules: Iterable[nn.Module], **values: Any) -> Iterator[None]:
+    """Set plain attributes, such as `training`, on those modules that have them."""
+    saved = [
+        (vars(module), name, vars(module)[name])
+        for module in modules
+        for name in values
+        if name in vars(module)
+    ]
+    for attributes, name, _ in saved:
+        attributes[name] = values[name]
+    try:
+        yield
+    finally:
+        for attributes, name, old in saved:
+            attributes[name] = old

@@ -1,0 +1,94 @@
+"""A timm foundation model, mostly frozen, as a Detectron2 backbone."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from torch import Tensor, nn
+
+from oshot_sga.errors import UserError
+
+_STRIDE = 16
+
+
+class _Residual(nn.Sequential):
+    def __init__(self, channels: int) -> None:
+        super().__init__(
+            nn.Conv2d(channels, channels, 3, padding=1),
+            nn.GELU(),
+            nn.Conv2d(channels, channels, 3, padding=1),
+        )
+        nn.init.zeros_(self[-1].weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+class ViTBackbone(Backbone):
+    """Several blocks' tokens, mixed by a small neck of three stages: neck1, neck2 and neck3.
+
+    The picture is resized so that a patch covers 16 of its pixels, whatever the patch size,
+    because Detectron2's poolers take only strides that are powers of two.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        blocks: Sequence[int],
+        trainable_blocks: int = 0,
+        channels: int = 256,
+        dropout: float = 0.0,
+    ) -> None:
+        """The arguments are the config's MODEL.VIT keys."""
+        import timm
+
+        super().__init__()
+        if not timm.is_model(name) or not name.startswith("vit_"):
+            raise UserError(f"MODEL.VIT.NAME is {name}, which is not one of timm's vit_* models.")
+        self.transformer = timm.create_model(name, num_classes=0, dynamic_img_size=True)
+        depth = len(self.transformer.blocks)
+        if not blocks or not all(0 <= block < depth for block in blocks):
+            raise UserError(f"MODEL.VIT.BLOCKS is {blocks}, but {name} has 0 to {depth - 1}.")
+        self.blocks = list(blocks)
+        self.transformer.requires_grad_(False)
+        used = self.transformer.blocks[: max(blocks) + 1]
+        used[max(len(used) - trainable_blocks, 0) :].requires_grad_(True)
+
+        width = self.transformer.embed_dim * len(blocks)
+        self.neck1 = nn.Sequential(nn.Dropout2d(dropout), nn.Conv2d(width, channels, 1))
+        self.neck2, self.neck3 = _Residual(channels), _Residual(channels)
+        self._out_features = ["neck3"]
+        self._out_feature_channels = dict.fromkeys(("neck1", "neck2", "neck3"), channels)
+        self._out_feature_strides = dict.fromkeys(self._out_feature_channels, _STRIDE)
+
+    @property
+    def size_divisibility(self) -> int:
+        return _STRIDE
+
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        patch = self.transformer.patch_embed.patch_size[0]
+        size = [side // _STRIDE * patch for side in x.shape[2:]]
+        maps = self.transformer.forward_intermediates(
+            F.interpolate(x, size, mode="bilinear"),
+            self.blocks,
+            norm=True,
+            stop_early=True,
+            intermediates_only=True,
+        )
+        return {"neck3": self.neck3(self.neck2(self.neck1(torch.cat(maps, dim=1))))}
+
+
+@BACKBONE_REGISTRY.register()
+def build_vit_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> ViTBackbone:
+    vit = cfg.MODEL.VIT
+    return ViTBackbone(
+        name=vit.NAME,
+        blocks=vit.BLOCKS,
+        trainable_blocks=vit.TRAINABLE_BLOCKS,
+        channels=vit.CHANNELS,
+        dropout=vit.DROPOUT,
+    )

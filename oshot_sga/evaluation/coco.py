@@ -35,8 +35,9 @@ def coco_precision(truth: Sequence[Objects], detections: Sequence[Detections]) -
         run.params.areaRng, run.params.maxDets = [[0, _IN_RANGE]], [100]
         run.evaluate()
         run.accumulate()
-    precision = 100 * run.eval["precision"]  # the first axis is the IoU threshold
-    return {"AP": float(precision.mean()), "AP50_101point": float(precision[0].mean())}
+    precision = 100 * run.eval["precision"].round(12)  # it adds an epsilon to every divisor
+    at_iou_50 = precision[0]
+    return {"AP": float(precision.mean()), "AP50_101point": float(at_iou_50.mean())}
 
 
 def _row(picture: int, box: list[float], class_id: int, **fields: Any) -> dict[str, Any]:

@@ -53,7 +53,7 @@ class _Evaluator(DatasetEvaluator, Generic[Kept]):
         """
         if self._uses_tide:
             load_tidecv()  # fail now, not after the inference
-        self.dataset = load_dataset(dataset) if isinstance(dataset, str) else dataset
+        self.dataset = dataset if isinstance(dataset, Dataset) else load_dataset(str(dataset))
         self.class_names = list(self.dataset.classes if class_names is None else class_names)
         self.scorer = Scorer(self.dataset, self.class_names, synonyms)
         self.folder = Path(output_dir, _folder_name(self.dataset.name)) if output_dir else None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 from oshot_sga.evaluation.tide import ERRORS
@@ -17,19 +18,27 @@ _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#
 _LINES, _HATCHES = ("-", "--", ":"), ("", "///", "...")
 
 
-def tide_bars(errors: Mapping[str, Mapping[str, float]]) -> Figure:
-    """TIDE's errors, with a colour for each labelled result."""
+def tide_bars(errors: Mapping[str, Mapping[str, float]], styles: Sequence[int] = ()) -> Figure:
+    """TIDE's errors, with a bar for each labelled result."""
     heights = {label: [each[name] for name in ERRORS] for label, each in errors.items()}
-    return bars(heights, ERRORS, "AP50 gained by fixing the error")
+    return bars(heights, ERRORS, "AP50 gained by fixing the error", styles)
 
 
-def bars(heights: Mapping[str, Sequence[float]], groups: Sequence[str], y_label: str) -> Figure:
+def bars(
+    heights: Mapping[str, Sequence[float]],
+    groups: Sequence[str],
+    y_label: str,
+    styles: Sequence[int] = (),
+) -> Figure:
+    """`styles` numbers each label's colour. Of the bars that share one, only the last is solid."""
+    styles = styles or range(len(heights))
     figure, axes = _figure("", y_label, len(heights))
     width = 0.8 / max(len(heights), 1)
     for i, values in enumerate(heights.values()):
-        colour, hatch = _style(i, _HATCHES)
+        colour, hatch = _style(styles[i], _HATCHES)
+        fill = to_rgba(colour, 0.4 if styles[i] in styles[i + 1 :] else 1)
         centres = np.arange(len(groups)) - 0.4 + (i + 0.5) * width
-        axes.bar(centres, values, width, color=colour, hatch=hatch, edgecolor="white", lw=0.5)
+        axes.bar(centres, values, width, color=fill, hatch=hatch, edgecolor="white", lw=0.5)
     axes.set_xticks(range(len(groups)), groups, fontsize=9)
     axes.set_ylim(0, max(axes.get_ylim()[1], 1))
     _legend(figure, axes.containers, heights)

@@ -1,6 +1,8 @@
 """A data set's ground truth, made ready to judge one model's detections."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
@@ -17,6 +19,18 @@ from oshot_sga.evaluation.tide import tide_errors
 
 Scores = dict[str, Any]
 Synonyms = Sequence[Sequence[str]]
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Searching tidecv's and pycocotools' millions of objects for cycles doubles their time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Scorer:
@@ -57,6 +71,7 @@ class Scorer:
             "per_class_11point": eleven_point,
         }
 
+    @_collector_paused()
     def scores(self, detections: Sequence[Detections], matches: Sequence[Match]) -> Scores:
         """AP, and the analyses of what went wrong."""
         return {

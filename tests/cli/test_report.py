@@ -15,6 +15,8 @@ from tests.evaluation.cases import SIDE, A, dataset_of, evaluate_run, perfect, t
 
 ODD = r"=<img src=x onerror=alert(1)>|*a*_$\frac{$&%#"
 RUN = {"method": "rotation", "device": "cpu"}
+HOLLOW = {"format": 1, "name": "a", "checkpoints": {}, **RUN}
+HOLLOW["datasets"] = {"toy": {"steps": {"0": {}}, "proposal_recall": {}}}
 
 
 class Page(HTMLParser):
@@ -102,6 +104,8 @@ def test_names_stay_text(odd_report):
         ("[]", "not a run's results"),
         ('{"format": 1}', "it has no 'name'"),
         ('{"format": 2}', "its format is 2"),
+        ('{"format": 1, "name": NaN}', "it holds NaN"),
+        (json.dumps(HOLLOW), "it has no 'AP50'"),
     ],
 )
 def test_a_bad_folder_gets_one_message(tmp_path, capsys, content, message):

@@ -21,7 +21,7 @@ from oshot_sga.evaluation.report.runs import Row, Run, training_curves
 from oshot_sga.evaluation.report.tables import by_dataset, dataset_tables, main_table
 from oshot_sga.evaluation.results import MEAN_TITLES
 
-_PICTURE_SIDE = 480
+_PICTURE_SIDE = 360
 _SGA_CURVES = {
     "sga/hardness": "Hardness",
     "sga/threshold": "Sampling threshold",
@@ -68,6 +68,7 @@ def _figures(rows: Sequence[Row]) -> Iterator[tuple[str, Figure]]:
         for label, own in series.items()
         for row in (own[0], own[-1])
     }
+    styles = [list(series).index(row.setting.label) for row in ends.values()]  # as in the curves
 
     accuracy: dict[str, dict[float, float]] = {
         label: {row.setting.steps: ap.mean for row in own if (ap := row.spread("AP50"))}
@@ -75,18 +76,16 @@ def _figures(rows: Sequence[Row]) -> Iterator[tuple[str, Figure]]:
     }
     yield "Accuracy by adaptation steps", plots.curves(accuracy, "Steps", MEAN_TITLES["AP50"])
 
-    errors = {label: means for label, row in ends.items() if (means := row.means("TIDE"))}
-    yield "Errors (TIDE): lower is better", plots.tide_bars(errors)
+    errors = {label: row.means("TIDE") for label, row in ends.items()}
+    yield "Errors (TIDE): lower is better", plots.tide_bars(errors, styles)
 
     counts = {label: row.means("top_detections") for label, row in ends.items()}
     shares = {
-        label: [100 * each[kind] / total for kind in DETECTION_KINDS]
+        label: [100 * each[kind] / (sum(each.values()) or 1) for kind in DETECTION_KINDS]
         for label, each in counts.items()
-        if (total := sum(each.values()))
     }
-    if shares:
-        caption = f"The {TOP_DETECTIONS:,} most confident detections"
-        yield caption, plots.bars(shares, DETECTION_KINDS, "Share of detections, %")
+    caption = f"The {TOP_DETECTIONS:,} most confident detections"
+    yield caption, plots.bars(shares, DETECTION_KINDS, "Share of detections, %", styles)
 
     recall = {
         label: {float(iou): value for iou, value in means.items()}

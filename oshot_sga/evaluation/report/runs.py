@@ -10,11 +10,18 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from oshot_sga.errors import UserError
+from oshot_sga.evaluation.diagnostics import DETECTION_KINDS
 from oshot_sga.evaluation.results import FORMAT, RESULTS_FILE
+from oshot_sga.evaluation.tide import ERRORS
 
 logger = logging.getLogger(__name__)
 
 Metric = tuple[str, ...]  # the keys that lead to a number, such as ("per_class", "cat")
+_REQUIRED = {
+    ("AP50",),
+    *(("TIDE", error) for error in ERRORS),
+    *(("top_detections", kind) for kind in DETECTION_KINDS),
+}
 
 
 class Setting(NamedTuple):
@@ -91,11 +98,16 @@ def group_rows(runs: Iterable[Run]) -> list[Row]:
     repeats = {
         ", ".join(str(each.folder) for each in group)
         for group in samples.values()
-        if len({each.seed for each in group}) < len(group)
+        if _repeats_a_seed(group)
     }
     for folders in sorted(repeats):
         logger.warning(f"These runs are averaged as seeds, but repeat a seed: {folders}")
     return [Row(setting, samples[setting]) for setting in sorted(samples)]
+
+
+def _repeats_a_seed(samples: Sequence[Sample]) -> bool:
+    seeds = [each.seed for each in samples if each.seed >= 0]  # a negative one means "draw one"
+    return len(set(seeds)) < len(seeds)
 
 
 def training_curves(runs: Sequence[Run], keys: Iterable[str]) -> dict[str, dict[str, dict]]:
@@ -150,6 +162,8 @@ def _to_run(folder: Path, results: Mapping[str, Any]) -> Run:
             tree = {**scores, "checkpoints": checkpoints}
             tree["proposal_recall"] = evaluation["proposal_recall"]
             numbers = dict(_numbers(tree))
+            if missing := _REQUIRED - numbers.keys():
+                raise KeyError("/".join(min(missing)))
             run.samples[setting] = Sample(folder, int(results["seed"]), results["device"], numbers)
             if setting.steps == max(map(int, evaluation["steps"])):
                 run.examples[setting] = evaluation.get("examples", [])

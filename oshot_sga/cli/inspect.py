@@ -21,13 +21,11 @@ _SHEET_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".webp": "WEBP
 def _without_broken_pictures(dataset: Dataset) -> Dataset:
     broken = broken_pictures(dataset.records)
     found = [Problem(path, path, message, fatal=True) for path, message in broken.items()]
-    return replace(
-        dataset,
-        records=[record for record in dataset.records if record["file_name"] not in broken],
-        # One damaged file can be the trouble of many pictures.
-        problems=list({str(p): p for p in dataset.problems + found if p.fatal}.values())
-        + [problem for problem in dataset.problems if not problem.fatal],
-    )
+    # One damaged file can be the trouble of many pictures.
+    errors = {problem.what: problem for problem in dataset.problems + found if problem.fatal}
+    notes = [problem for problem in dataset.problems if not problem.fatal]
+    records = [record for record in dataset.records if record["file_name"] not in broken]
+    return replace(dataset, records=records, problems=[*errors.values(), *notes])
 
 
 def _spread(values: list[float]) -> dict[str, int]:
@@ -75,13 +73,13 @@ def _as_text(summary: dict) -> str:
         f"Width {spread(summary['width'])}, height {spread(summary['height'])} (min / median / max)"
     ]
     if rows := [
-        (name, count, summary["difficult"][name], summary["crowd"][name], spread(sizes))
-        for (name, count), sizes in zip(
-            summary["boxes"].items(), summary["box_sizes"].values(), strict=True
-        )
+        (name, *(summary[key][name] for key in ("boxes", "difficult", "crowd")), spread(sizes))
+        for name, sizes in summary["box_sizes"].items()
     ]:
         headers = ("class", "boxes", "difficult", "crowd", "size in pixels")
         parts.append(tabulate(rows, headers, disable_numparse=[0]))
+    if not summary["labelled"]:
+        parts.append("Labels come with VOC_DIR@SPLIT (or @all), COCO.json or DATA.yaml@SPLIT.")
     lines = [f"{'error' if p['fatal'] else 'note'}: {p['message']}" for p in summary["problems"]]
     return "\n\n".join([*parts, "\n".join(lines) or "No problems found."])
 

@@ -7,14 +7,13 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
-from pathlib import Path
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from oshot_sga.data.benchmarks import BENCHMARKS
 from oshot_sga.data.dataset import Dataset, build_dataset
 from oshot_sga.data.formats.coco import read_coco
-from oshot_sga.data.formats.folder import read_folder
+from oshot_sga.data.formats.folder import expand_home, read_folder
 from oshot_sga.data.formats.registered import read_registered
 from oshot_sga.data.formats.voc import describe_splits, is_voc, read_voc
 from oshot_sga.data.formats.yolo import read_yolo
@@ -23,6 +22,8 @@ from oshot_sga.data.subsets import take_subset
 from oshot_sga.errors import UserError
 
 logger = logging.getLogger(__name__)
+
+_FORMS = "Give a name, VOC_DIR@SPLIT, COCO.json, DATA.yaml@SPLIT or a folder of pictures."
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,11 @@ def _is_foreign(name: str) -> bool:
 
 def _exists(path: str) -> bool:
     """Unlike `Path.exists`, false for an empty string and for one that cannot be a path."""
-    return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111
+    return bool(path) and os.path.exists(expand_home(path))  # noqa: PTH110
 
 
 def _read_path(given: str, part: str | None, labels: bool) -> Listing:
-    path = Path(given).expanduser()
+    path = expand_home(given)
     if path.is_dir():
         if part is not None:
             return read_voc(path, part)
@@ -62,9 +63,7 @@ def _read_path(given: str, part: str | None, labels: bool) -> Listing:
     if path.suffix.lower() in (".yaml", ".yml"):
         return read_yolo(path, part, labels)
     if part is not None or path.suffix.lower() in (".txt", ".xml", ".csv", ".zip", ".tar"):
-        raise UserError(
-            f"{path} is not a data set. Give VOC_DIR@SPLIT, COCO.json, DATA.yaml@SPLIT or a folder."
-        )
+        raise UserError(f"{path} is not a data set. {_FORMS}")
     return Listing([Entry(given, given)])
 
 
@@ -88,16 +87,10 @@ def _resolve(spec: str, labels: bool) -> Listing | None:
 def _listing(spec: str, labels: bool) -> Listing:
     listing = _resolve(spec, labels)
     if listing is None:
-        name = spec.partition("#")[0]
-        guesses = get_close_matches(name, [n for n in DatasetCatalog if not _exists(n)], 3, 0.75)
-        raise UserError(
-            f"{spec}: no such file, folder or registered data set. "
-            + (
-                f"Did you mean {' or '.join(guesses)}?"
-                if guesses
-                else "Give a name, VOC_DIR@SPLIT, COCO.json, DATA.yaml@SPLIT or a folder."
-            )
-        )
+        names = [name for name in DatasetCatalog if "/" not in name and name != spec]
+        guesses = get_close_matches(spec.partition("#")[0], names, cutoff=0.75)
+        advice = f"Did you mean {' or '.join(guesses)}?" if guesses else _FORMS
+        raise UserError(f"{spec}: no such file, folder or registered data set. {advice}")
     if not listing.entries:
         raise UserError(f"{spec}: there are no pictures in it.")
     return listing
@@ -116,10 +109,8 @@ def load_dataset(spec: str, *, labels: bool = True) -> Dataset:
     """
     dataset = survey_dataset(spec, labels=labels)
     if errors := [problem for problem in dataset.problems if problem.fatal]:
-        raise UserError(
-            f"{errors[0]}\n`oshot-sga inspect {shlex.quote(spec)}` lists every such problem "
-            f"({len(errors)} found so far)."
-        )
+        which = f"all {len(errors)} such problems" if errors[1:] else "every such problem"
+        raise UserError(f"{errors[0]} `oshot-sga inspect {shlex.quote(spec)}` lists {which}.")
     files = defaultdict(list)
     for problem in dataset.problems:
         files[problem.what].append(problem.file)

@@ -1,7 +1,6 @@
 """Boxes and their labels drawn on a picture."""
 
 from collections.abc import Sequence
-from colorsys import hsv_to_rgb
 from zlib import crc32
 
 import numpy as np
@@ -9,12 +8,16 @@ from PIL import Image, ImageDraw, ImageFont
 
 from oshot_sga.data.classes import class_key
 
+# Easy to tell apart, and light enough for black text.
+_PALETTE = (
+    "#3ddc84", "#d9b382", "#b8ffd0", "#ffa94d", "#ff6b6b", "#8c9bff", "#ffb3c7",
+    "#cfe3ff", "#b5f23d", "#4dc3ff", "#38e8d8", "#ffe14d", "#ff7de9", "#c48bff",
+)  # fmt: skip
 
-def colour_of(label: str) -> tuple[int, int, int]:
-    """A bright colour that depends on the label alone, and that black text shows on."""
-    digest = crc32(class_key(label).encode(errors="replace"))
-    red, green, blue = hsv_to_rgb(digest % 360 / 360, 0.5 + digest // 360 % 3 / 10, 1)
-    return round(255 * red), round(255 * green), round(255 * blue)
+
+def colour_of(label: str) -> str:
+    """The same for a label in every picture and every run."""
+    return _PALETTE[crc32(class_key(label).encode(errors="replace")) % len(_PALETTE)]
 
 
 def draw_boxes(
@@ -26,7 +29,7 @@ def draw_boxes(
     """A copy of an (H, W, 3) RGB picture with XYXY `boxes` on it, the surest on top."""
     image = Image.fromarray(np.ascontiguousarray(picture))
     canvas = ImageDraw.Draw(image)
-    unit = max(1, round(max(image.size) / 320))
+    unit = max(1, round(max(image.size) / 200))
     font = ImageFont.load_default(max(10, round(max(image.size) / 45)))
     order = range(len(boxes)) if scores is None else np.argsort(scores, kind="stable").tolist()
 
@@ -38,9 +41,9 @@ def draw_boxes(
     for index in order:  # after every box, so that no line runs through a caption
         label = " ".join(labels[index].split())
         caption = label if scores is None else f"{label} {scores[index]:.2f}"
-        width, height = font.getlength(caption) + 4 * unit, font.getbbox("Ag")[3] + unit
+        width, height = font.getlength(caption) + 2 * unit + 2, font.getbbox("Ag")[3] + unit
         x0, y0 = corners[index, :2]
         x, y = max(0, min(x0, image.width - width)), y0 - height if y0 >= height else max(y0, 0)
         canvas.rectangle((x, y, x + width, y + height), fill=colour_of(label))
-        canvas.text((x + 2 * unit, y), caption, fill="black", font=font)
+        canvas.text((x + unit + 1, y), caption, fill="black", font=font)
     return image

@@ -35,7 +35,7 @@ def _parse(path: str | Path, form: str, megabytes: int, parse: Callable[[bytes],
         raise UserError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, LookupError, RecursionError, ParseError, yaml.YAMLError) as error:
         reason = " ".join(str(error).split())
-        raise UserError(f"{path}: not valid {form} ({reason}). Fix it or save it again.") from None
+        raise UserError(f"{path}: not valid {form} ({reason}). Fix it; save as UTF-8.") from None
 
 
 def read_lines(path: str | Path) -> list[tuple[int, str]]:

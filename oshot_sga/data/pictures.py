@@ -1,6 +1,7 @@
 """Reading pictures as a viewer shows them: upright, in 8-bit RGB, on white."""
 
 import os
+import struct
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -76,7 +77,7 @@ def _orientation(image: Image.Image) -> int:
     try:
         # PNG's own `getexif` decodes the whole picture.
         value = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-    except SyntaxError:  # Viewers show a picture whose EXIF block is damaged as it is stored.
+    except (SyntaxError, ValueError, struct.error):  # Viewers pass over damaged EXIF too.
         return 1
     return int(value) if value in _TO_UPRIGHT else 1
 

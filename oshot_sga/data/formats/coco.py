@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from oshot_sga.data.formats.folder import expand_home
 from oshot_sga.data.listing import Box, Entry, Labels, Listing, from_xywh
 from oshot_sga.data.parsing import flag, numbers, read_json
 from oshot_sga.errors import UserError
@@ -54,7 +55,7 @@ def _locate(folder: Path, name: str) -> str | None:
 
 def _picture_folder(file: Path, given: str | None, names: list[str]) -> Path:
     if given:
-        for folder in (Path(given).expanduser(), file.parent / given):
+        for folder in (expand_home(given), file.parent / given):
             if folder.is_dir():
                 return folder
         raise UserError(f"{given}: no such folder. It should hold the pictures of {file}.")

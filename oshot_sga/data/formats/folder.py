@@ -13,6 +13,11 @@ from oshot_sga.errors import UserError
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
+def expand_home(path: str) -> Path:
+    """`Path.expanduser` raises on a name that merely starts with a tilde."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def without_suffix(name: str, suffixes: Collection[str] = SUFFIXES) -> str:
     stem, dot, suffix = name.rpartition(".")
     return stem if dot + suffix.lower() in suffixes else name

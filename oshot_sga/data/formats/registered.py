@@ -37,7 +37,7 @@ def _read_labels(name: str, record: dict, classes: Sequence[str]) -> Labels:
 
 def read_registered(name: str) -> Listing:
     metadata = MetadataCatalog.get(name)
-    if metadata.get("evaluator_type") == "pascal_voc" and metadata.get("dirname"):
+    if all(metadata.get(key) for key in ("dirname", "year", "split")):  # `register_pascal_voc`
         # Detectron2's own reader drops the difficult flag and, in 0.6, fails on NumPy 2.
         root = Path(metadata.dirname)
         if not root.is_dir():
@@ -45,7 +45,7 @@ def read_registered(name: str) -> Listing:
         return read_voc(root, metadata.split, metadata.get("thing_classes"))
     try:
         records = DatasetCatalog.get(name)
-    except (OSError, AssertionError) as error:  # how Detectron2's readers report missing files
+    except (OSError, AssertionError, ImportError, ValueError) as error:  # of Detectron2's readers
         raise UserError(f"{name} is registered, but cannot be loaded: {error}") from None
 
     classes = list(metadata.get("thing_classes", ()))  # some readers set it while they load

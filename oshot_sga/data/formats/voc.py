@@ -47,7 +47,7 @@ def _read_labels(files: FileIndex, name: str, required: bool) -> Labels:
     if file is None:
         expected = files.root / f"{without_suffix(name)}.xml"
         if required:
-            raise UserError(f"{expected}: no such file. Add it, or take {name!r} out of the split.")
+            raise UserError(f"{expected}: no such file. Add it, or leave its picture out.")
         return Labels(expected, [], remark="no such file, so the picture counts as empty")
     annotation = read_xml(file)
     if annotation.tag != "annotation":
@@ -103,13 +103,16 @@ def read_voc(root: Path, split: str, classes: Sequence[str] | None = None) -> Li
     pictures = FileIndex(_first_folder(root, "JPEGImages", "images"))
     files = FileIndex(_first_folder(root, "Annotations", "annotations"), [".xml"])
     names = _read_split(split_file, pictures) if split_file else dict.fromkeys(pictures.names, "")
+    labelled = {name for name in names if name in files or without_suffix(name) in files}
+    # Labelling tools save no file for a picture without objects, but a split file promises one.
+    required = split_file is not None or not labelled
 
     entries: dict[str, Entry] = {}
     for name, column in names.items():
         image_id = without_suffix(name)
         path = pictures.find(name) or f"{pictures.root}/{image_id}.jpg"
-        read_labels = partial(_read_labels, files, name, required=split_file is not None)
-        if column == "-1" and name not in files and image_id not in files:
+        read_labels = partial(_read_labels, files, name, required)
+        if column == "-1" and name not in labelled:
             read_labels = partial(Labels, str(split_file), [])  # People-Art's negatives
         entry = entries.setdefault(image_id, Entry(image_id, path, read_labels))
         if entry.path != path:

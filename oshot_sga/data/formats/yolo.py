@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from oshot_sga.data.classes import read_class_names
-from oshot_sga.data.formats.folder import walk, without_suffix
+from oshot_sga.data.formats.folder import expand_home, walk, without_suffix
 from oshot_sga.data.listing import Box, Corners, Entry, Labels, Listing
 from oshot_sga.data.parsing import numbers, read_lines, read_yaml
 from oshot_sga.errors import UserError
@@ -67,17 +67,18 @@ def _locate(name: str, bases: list[Path]) -> Path | None:
     Roboflow writes `../train/images` for `train/images`, and CVAT puts `data/` in front.
     """
     parts = name.replace("\\", "/").split("/")
-    starts = [1, 0] if parts[0] == ".." else [0, 1]
-    # A lone last part, such as `images`, could be another split's.
-    starts += range(2, len(parts) - 1)
+    # The last two parts stay: a lone `images` could be another split's.
+    starts = [*([1, 0] if parts[0] == ".." else [0]), *range(1, len(parts) - 1)]
     paths = (base / "/".join(parts[i:]) for i in starts if parts[i:] for base in bases)
     return next(filter(os.path.exists, paths), None)
 
 
 def _pictures(file: Path, content: dict, split: str) -> list[tuple[str, str]]:
     """Each picture of the split: its name within its folder, and its path."""
-    root = str(content.get("path", "")).replace("\\", "/")
-    bases = [file.parent / Path(root).expanduser(), file.parent, Path(root)][: 3 if root else 1]
+    bases = [file.parent]
+    if isinstance(content.get("path"), str):
+        root = expand_home(content["path"].replace("\\", "/"))
+        bases = [file.parent / root, file.parent, root]
     sources: Any = content[split]
     pictures = {}
     for source in sources if isinstance(sources, list) else [sources]:

@@ -13,6 +13,10 @@ DATASET_HELP = (
     "a registered name, VOC_DIR@SPLIT, COCO.json[@IMAGE_DIR], DATA.yaml@SPLIT or a folder of "
     "pictures; #tune, #report or #N at the end takes a seeded subset"
 )
+INSTALL_HELP = (
+    "This needs Detectron2 and an OpenCV that loads; `make env` in a checkout builds both. If "
+    "libGL is missing, run `pip install --force-reinstall --no-deps opencv-python-headless`."
+)
 
 
 def _add_config_arguments(parser: argparse.ArgumentParser, config_help: str) -> None:
@@ -53,7 +57,6 @@ def predict(parser: argparse.ArgumentParser) -> None:
     _add_config_arguments(parser, "needed for a stock Detectron2 checkpoint")
     parser.add_argument("--classes", metavar="FILE", help="a stock model's classes, one a line")
     parser.add_argument("--draw", action="store_true", help="also save pictures with their boxes")
-    parser.add_argument("--resume", action="store_true", help="finish an interrupted run")
     parser.add_argument(
         "inputs",
         nargs="+",
@@ -115,8 +118,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     args = parse(sys.argv[1:] if argv is None else argv)
-    from oshot_sga.console import run_command
-
+    try:
+        from oshot_sga.console import run_command
+    except ImportError as error:
+        print(f"oshot-sga: {error}\n{INSTALL_HELP}", file=sys.stderr)
+        return 2
     return run_command(import_module(f"oshot_sga.cli.{args.command}").run, args)
 
 

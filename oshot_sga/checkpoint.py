@@ -36,7 +36,7 @@ _PER_CLASS = (".cls_score.", ".bbox_pred.")
 
 
 def save_checkpoint(path: Path, model: nn.Module, cfg: CfgNode, **training_state: Any) -> None:
-    """Write a checkpoint, then point `last_checkpoint` at it. A failure leaves both as they were."""
+    """Write a checkpoint, then point `last_checkpoint` at it. A failure changes neither."""
     checkpoint = {
         "model": model.state_dict(),
         "format_version": FORMAT_VERSION,
@@ -84,7 +84,7 @@ def read_checkpoint(weights: str | Path) -> dict:
     except Exception as error:  # a damaged pickle can raise anything
         raise UserError(
             f"{weights} is damaged, is not a checkpoint, or holds more than tensors and built-in "
-            f"types; loading other objects could run code, so it is refused ({type(error).__name__})."
+            f"types, which is refused because loading it could run code ({type(error).__name__})."
         ) from error
     if checkpoint.get("format_version", 0) > FORMAT_VERSION:
         raise UserError(f"{weights} was saved by a newer oshot-sga. Upgrade to open it.")
@@ -119,6 +119,11 @@ def load_weights(
     fitting = {k: v for k, v in state.items() if k not in misshapen}
     missing, unused = model.load_state_dict(fitting, strict=False)
     needed = [k for k in missing if (whole or _has(k, _PRETRAINED)) and not _has(k, fresh)]
+    if needed and all(name.startswith("rotation_head.") for name in needed):
+        raise UserError(
+            f"{weights} has no trained rotation head. Under its own config, the methods "
+            "statistics, self_training and views can adapt it."
+        )
     problems = {
         "have another shape": [
             f"{k} {tuple(state[k].shape)} for {tuple(own[k].shape)}" for k in misshapen

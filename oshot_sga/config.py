@@ -93,9 +93,13 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.SELF_TRAINING = CfgNode()
     # Learn from a teacher's labels on DATASETS.TARGET.
     cfg.SELF_TRAINING.ENABLED = False
-    # Any checkpoint of this package, as a frozen teacher. Empty: the student's weight
-    # average, or without source data the frozen starting weights.
+    # Any checkpoint, as a frozen teacher. Empty: the student's weight average, or without
+    # source data the frozen starting weights.
     cfg.SELF_TRAINING.TEACHER = ""
+    # The config file of a teacher from stock Detectron2.
+    cfg.SELF_TRAINING.TEACHER_CONFIG = ""
+    # Its class names, in order.
+    cfg.SELF_TRAINING.TEACHER_CLASSES = ()
     # How a frozen teacher adapts to each picture; a value of TEST.ADAPT.METHOD.
     cfg.SELF_TRAINING.TEACHER_METHOD = "auto"
     # The teacher's score from which a detection becomes a label.

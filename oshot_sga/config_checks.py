@@ -83,6 +83,8 @@ def _bad_values(cfg: CfgNode) -> Iterator[str]:
                 yield f"{key} is {values[key]!r}; it must be {wanted}."
     if any(isinstance(group, str) for group in cfg.DATASETS.SYNONYMS):
         yield 'DATASETS.SYNONYMS must hold groups, such as (("motorbike", "motorcycle"),).'
+    if list(cfg.SOLVER.STEPS) != sorted(set(cfg.SOLVER.STEPS)):
+        yield f"SOLVER.STEPS is {cfg.SOLVER.STEPS}; they must rise."
     resnet = cfg.MODEL.RESNETS
     if resnet.DEPTH < 50 and resnet.RES2_OUT_CHANNELS != 64:
         yield f"ResNet-{resnet.DEPTH} needs MODEL.RESNETS.RES2_OUT_CHANNELS 64."

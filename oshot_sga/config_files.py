@@ -73,6 +73,11 @@ def load_config(
         cfg.MODEL.WEIGHTS = last_checkpoint(cfg.OUTPUT_DIR) or cfg.MODEL.WEIGHTS
 
     saved = saved_config(cfg.MODEL.WEIGHTS)
+    if not config_file and not saved and not training:
+        raise UserError(
+            f"{cfg.MODEL.WEIGHTS or 'MODEL.WEIGHTS'} is not a checkpoint of this package, so it "
+            "does not say what model it is. Give its config file too, and its class names."
+        )
     fixed = _fixed_by(saved, training, with_inner_loop=not config_file and not overlays)
     known = flatten(cfg)
     _merge(cfg, {k: v for k, v in fixed.items() if k in known and k not in given}, "the checkpoint")
@@ -144,9 +149,12 @@ def _convert(value: Any, default: Any, where: str) -> Any:
     """`value` as the type of `default`: text is parsed, and one item stands for a list of it."""
     if isinstance(value, Path):
         value = str(value)
+    is_name = where.startswith("DATASETS.") and isinstance(default, tuple)
+    if is_name and isinstance(value, str) and not value.startswith(("(", "[")):
+        return (value,)  # a folder may be called 2024
     if isinstance(value, str) and not isinstance(default, str):
         try:
-            value = ast.literal_eval(value)
+            value = ast.literal_eval(value.title() if isinstance(default, bool) else value)
         except (ValueError, SyntaxError):
             if value.startswith(("(", "[")):
                 raise UserError(f"""{where} is {value}; write a list as '("a", "b")'.""") from None

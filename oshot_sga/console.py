@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ def start_logging(file: Path | None = None) -> None:
 def run_command(command: Callable[..., int | None], *args: Any) -> int:
     """Run `command` and return its exit status; an expected failure becomes one message."""
     start_logging()
+    warnings.filterwarnings("ignore", "torch.meshgrid")  # from Detectron2's anchors
     try:
         return command(*args) or 0
     except (ReportedError, OSError) as error:

@@ -69,3 +69,6 @@ class HubHandler(PathHandler):
 
 
 PathManager.register_handler(HubHandler())
+# iopath's telemetry fails on first use and prints a traceback that looks like ours.
+if hasattr(PathManager, "set_logging"):
+    PathManager.set_logging(False)

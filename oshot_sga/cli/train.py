@@ -2,12 +2,14 @@
 
 from argparse import Namespace
 from functools import partial
+from itertools import chain, count
 from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
+from oshot_sga.checkpoint import last_checkpoint
 from oshot_sga.cli.imports import import_all
 from oshot_sga.config_files import load_config, stock_config
 from oshot_sga.console import start_logging
@@ -16,6 +18,7 @@ from oshot_sga.engine.launch import launch
 from oshot_sga.engine.testing import Tester
 from oshot_sga.errors import UserError
 from oshot_sga.evaluation import format_results
+from oshot_sga.evaluation.results import RESULTS_FILE
 from oshot_sga.modeling.loading import load_detector
 
 
@@ -30,6 +33,8 @@ def run(args: Namespace) -> int | None:
         training=not args.eval_only,
         use_last_checkpoint=args.eval_only and args.resume,
     )
+    if args.eval_only and last_checkpoint(cfg.OUTPUT_DIR):
+        cfg.OUTPUT_DIR = _beside_earlier_results(Path(cfg.OUTPUT_DIR))
     return launch(
         partial(_work, args, cfg),
         on_gpu=cfg.MODEL.DEVICE.startswith("cuda"),
@@ -38,6 +43,12 @@ def run(args: Namespace) -> int | None:
         machine_rank=args.machine_rank,
         url=args.dist_url,
     )
+
+
+def _beside_earlier_results(run: Path) -> str:
+    """A training run's own results, with its periodic evaluations, are never overwritten."""
+    folders = chain([run], (run / f"eval_{number}" for number in count(1)))
+    return str(next(folder for folder in folders if not (folder / RESULTS_FILE).exists()))
 
 
 def _work(args: Namespace, cfg: CfgNode) -> None:

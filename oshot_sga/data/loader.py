@@ -6,6 +6,7 @@ from collections.abc import Generator, Sequence
 from functools import lru_cache
 
 import numpy as np
+import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetFromList
 from detectron2.utils import comm
@@ -83,6 +84,7 @@ def _stream(batches: _Batches, start: int, processes: int) -> Batches:
         sampler=itertools.count(start),
         num_workers=processes,
         collate_fn=_unchanged,
+        generator=torch.Generator(),  # or starting it would take a number from the step's
         worker_init_fn=_ignore_signals if outlive else None,
     )
     for batch in loader:

@@ -91,7 +91,7 @@ def _renumbered(dataset: Dataset, classes: list[str], cfg: CfgNode) -> list[dict
         ]
         records.append(record | {"annotations": objects})
     filled = [record for record in records if record["annotations"]]
-    if not filled:
+    if not filled and len(cfg.DATASETS.TRAIN) == 1:
         raise UserError(
             f"{dataset.name} has no box of {', '.join(classes) or 'any class'}; its classes are "
             f"{', '.join(dataset.classes) or 'none'}. See MODEL.CLASS_NAMES and DATASETS.SYNONYMS."

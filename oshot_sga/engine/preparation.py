@@ -7,6 +7,7 @@ from pathlib import Path
 
 from detectron2.config import CfgNode
 from detectron2.engine import DefaultTrainer
+from detectron2.modeling import META_ARCH_REGISTRY
 from detectron2.utils import comm
 
 from oshot_sga.checkpoint import is_detector, last_checkpoint, read_checkpoint, saved_config
@@ -14,6 +15,7 @@ from oshot_sga.config import with_our_keys
 from oshot_sga.data import Dataset, check_pictures
 from oshot_sga.data.training_set import TrainingSet, aligns, uses_target
 from oshot_sga.errors import UserError
+from oshot_sga.modeling import CrossDomainRCNN
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +23,11 @@ logger = logging.getLogger(__name__)
 def prepare_run(cfg: CfgNode) -> tuple[CfgNode, TrainingSet]:
     """A frozen copy of `cfg` with its seed, classes and batch settled, and the data it names."""
     cfg = DefaultTrainer.auto_scale_workers(with_our_keys(cfg), comm.get_world_size())
+    if not issubclass(META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE), CrossDomainRCNN):
+        raise UserError(
+            f"MODEL.META_ARCHITECTURE is {cfg.MODEL.META_ARCHITECTURE}. This trainer takes "
+            "CrossDomainRCNN (a plain detector), RotationRCNN, SGARCNN or RotationSGARCNN."
+        )
     if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON:
         raise UserError("Training takes boxes only. Turn MODEL.MASK_ON and MODEL.KEYPOINT_ON off.")
     if cfg.SGA.SAMPLING and not aligns(cfg):

@@ -137,7 +137,6 @@ class ProgressiveSamplingHook(HookBase):
         quiet = not comm.is_main_process()
         with EventStorage(trainer.iter):  # its losses are not the run's
             for _ in trange(state["steps"], self._pre_epoch_steps, desc="Pre-epoch", disable=quiet):
-                trainer.before_step()
                 trainer.run_step()
                 if "scheduler" in parts:
                     trainer.scheduler.step()

@@ -7,7 +7,8 @@ from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
 
 from oshot_sga.adaptation import AdaptivePredictor
-from oshot_sga.checkpoint import saved_config
+from oshot_sga.config import with_our_keys
+from oshot_sga.config_files import load_config
 from oshot_sga.data import match_classes, read_record
 from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN
@@ -36,25 +37,10 @@ class FrozenTeacher:
 
     def __init__(self, cfg: CfgNode) -> None:
         settings = cfg.SELF_TRAINING
-        own = cfg.clone()
-        own.defrost()
-        own.TEST.ADAPT.METHOD, own.TEST.ADAPT.STEPS = settings.TEACHER_METHOD, None
-        own.TEST.ADAPT.PRECISION = "auto" if cfg.SOLVER.AMP.ENABLED else "fp32"
-        path = settings.TEACHER or cfg.MODEL.WEIGHTS
-        if saved_config(path):
-            opts = ["MODEL.DEVICE", cfg.MODEL.DEVICE]
-            for key in ("METHOD", "PRECISION"):
-                opts += [f"TEST.ADAPT.{key}", own.TEST.ADAPT[key]]
-            self.predictor = AdaptivePredictor.from_checkpoint(path, opts)
-        elif settings.TEACHER:
-            raise UserError(
-                f"SELF_TRAINING.TEACHER {path} does not carry its config and classes. "
-                "Make one that does with `oshot-sga train --eval-only`."
-            )
-        else:
-            self.predictor = AdaptivePredictor(own)
-
+        self.predictor = AdaptivePredictor(_teacher_config(cfg))
         names, classes = self.predictor.class_names, cfg.MODEL.CLASS_NAMES
+        if not names:
+            raise UserError("The teacher has no class names. Set SELF_TRAINING.TEACHER_CLASSES.")
         numbers = match_classes(names, classes or names, cfg.DATASETS.SYNONYMS)
         if all(number is None for number in numbers):
             raise UserError(
@@ -77,3 +63,18 @@ class FrozenTeacher:
         boxes, classes = self._labels[name]
         moved = picture["transforms"].apply_box(boxes.copy())
         return _as_labels(picture, torch.from_numpy(moved), classes)
+
+
+def _teacher_config(cfg: CfgNode) -> CfgNode:
+    settings = cfg.SELF_TRAINING
+    if settings.TEACHER:
+        opts = ["MODEL.WEIGHTS", settings.TEACHER, "MODEL.DEVICE", cfg.MODEL.DEVICE]
+        if settings.TEACHER_CLASSES:
+            opts += ["MODEL.CLASS_NAMES", settings.TEACHER_CLASSES]
+        own = load_config(settings.TEACHER_CONFIG, opts=opts, training=False)
+    else:  # the student's starting weights, without the branches that it may add
+        own = with_our_keys(cfg)
+        own.MODEL.META_ARCHITECTURE, own.META.START = "CrossDomainRCNN", 1.0
+    own.TEST.ADAPT.METHOD, own.TEST.ADAPT.STEPS = settings.TEACHER_METHOD, None
+    own.TEST.ADAPT.PRECISION = "auto" if cfg.SOLVER.AMP.ENABLED else "fp32"
+    return own

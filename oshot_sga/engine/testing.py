@@ -59,6 +59,7 @@ class Tester:
             scores[dataset.name] = inference_on_dataset(detector, progress, evaluator)
         if not comm.is_main_process():
             return {}
+        logger.info("Writing the results to %s", cfg.OUTPUT_DIR)
         if iteration is not None:
             self.history.append({"iteration": iteration} | _headlines(scores))
         return write_results(

@@ -130,8 +130,8 @@ class Trainer(TrainerBase):
                 self.after_train()
         return self.tester.evaluate(self.detector, self.max_iter) if self.cfg.DATASETS.TEST else {}
 
-    def before_step(self) -> None:
-        """Between two steps every part's state is whole: the place to save, stop and evaluate."""
+    def _save_stop_or_evaluate(self) -> None:
+        """Just before a step every part's state is whole, in SGA's pre-epoch too."""
         cfg, done = self.cfg, self.iter
         stop = max(comm.all_gather(self._stop_signal))
         period = cfg.TEST.EVAL_PERIOD if cfg.DATASETS.TEST else 0
@@ -146,9 +146,9 @@ class Trainer(TrainerBase):
         if evaluate:
             with on_stop_signal(_interrupt):
                 self.tester.evaluate((self._ema and self._ema.average) or self.detector, done)
-        super().before_step()
 
     def run_step(self) -> None:
+        self._save_stop_or_evaluate()
         start = time.perf_counter()
         batch = next(self._batches)
         data_time = time.perf_counter() - start
@@ -199,6 +199,8 @@ class Trainer(TrainerBase):
         self.optimizer.load_state_dict(checkpoint["optimizer"])
         self.load_state_dict(checkpoint["trainer"])
         self.scheduler.load_state_dict(checkpoint["scheduler"])
+        for group, rate in zip(self.optimizer.param_groups, self.scheduler.get_lr(), strict=True):
+            group["lr"] = rate  # the saved one may be from a shorter schedule
         self.start_iter = checkpoint["iteration"] + 1
         self.steps_taken = self._steps_saved = checkpoint["steps_taken"]
         self.tester.history = checkpoint["evaluations"]

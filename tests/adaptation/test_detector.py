@@ -1,0 +1,125 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from detectron2.evaluation import inference_on_dataset
+
+from oshot_sga import ADAPTATION_REGISTRY, AdaptiveDetector, UserError
+from oshot_sga.modeling import InnerLoop
+from tests.oracles import PlainOshot, stock_twin
+from tests.tiny import (
+    FPN,
+    LITERAL,
+    MASKS,
+    VIT,
+    assert_same_instances,
+    assert_same_weights,
+    picture,
+    snapshot,
+    tiny_config,
+    tiny_model,
+)
+
+METHODS = sorted(name for name, _ in ADAPTATION_REGISTRY)
+
+
+def adaptive(method, *settings, name="oshot"):
+    cfg = tiny_config(name, {"TEST.ADAPT.METHOD": method, "TEST.ADAPT.STEPS": [0, 2]}, *settings)
+    return AdaptiveDetector(cfg, tiny_model(cfg))
+
+
+@pytest.mark.parametrize("backbone", [{}, FPN], ids=["C4", "FPN"])
+@pytest.mark.parametrize("method", [*METHODS, "+".join(METHODS)])
+def test_a_result_is_the_same_alone_and_after_other_pictures(method, backbone):
+    detector, pictures = adaptive(method, backbone), [picture(0), picture(1, (80, 64)), picture(2)]
+    weights, random_state = snapshot(detector), torch.get_rng_state()
+    alone = detector([pictures[2]])[0]
+    assert torch.equal(torch.get_rng_state(), random_state)
+    torch.manual_seed(99)
+    assert_same_instances(detector(pictures)[2]["instances"], alone["instances"])
+    assert not torch.equal(alone["trajectory"][0].scores, alone["instances"].scores)
+    assert_same_weights(detector.state_dict(), weights)
+    assert all(p.grad is None for p in detector.parameters())
+    assert not any(module.training for module in detector.modules())
+
+
+def test_rotation_matches_algorithm_2_as_a_plain_loop(monkeypatch):
+    detector, image = adaptive("rotation", LITERAL, {"TEST.ADAPT.STEPS": 5}), picture()["image"]
+    plan = detector.inner_loop.plan(5, seed=7)
+    monkeypatch.setattr(InnerLoop, "plan", lambda *_: plan)
+    expected = PlainOshot(detector.cfg, detector.model).adapted(image, plan).detect(image)
+    assert_same_instances(detector([{"image": image}])[0]["instances"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["rotation", "statistics+self_training"])
+def test_a_trajectory_holds_what_each_step_count_gives_alone(method):
+    together = adaptive(method, {"TEST.ADAPT.STEPS": [3, 0, 1]})([picture()])[0]
+    assert list(together["trajectory"]) == [0, 1, 3]
+    for count, found in together["trajectory"].items():
+        alone = adaptive(method, {"TEST.ADAPT.STEPS": count})([picture()])[0]
+        assert_same_instances(found, alone["instances"])
+
+
+@pytest.mark.parametrize("backbone", [{}, FPN], ids=["C4", "FPN"])
+def test_a_stock_model_adapts_as_ours_does_and_stays_stock(backbone):
+    method = "statistics+self_training+views"
+    ours = adaptive(method, backbone, name="baseline")
+    stock, inputs = stock_twin(ours.cfg, ours.model), [picture() | {"height": 128, "width": 160}]
+    layers = [type(module) for module in stock.modules()]
+    output = AdaptiveDetector(ours.cfg, stock)(inputs)[0]
+    with torch.no_grad():
+        assert_same_instances(output["trajectory"][0], stock(inputs)[0]["instances"], atol=1e-5)
+    assert_same_instances(output["instances"], ours(inputs)[0]["instances"], atol=1e-4)
+    assert [type(module) for module in stock.modules()] == layers
+
+
+@pytest.mark.parametrize("backbone", [{}, FPN], ids=["C4", "FPN"])
+def test_masks_come_through_every_method(backbone):
+    found = adaptive("+".join(METHODS), backbone, MASKS)([picture()])[0]["instances"]
+    assert found.pred_masks.shape == (len(found), 64, 80)
+    assert found.pred_masks.any()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_picture_without_detections_is_no_error(method):
+    detector = adaptive(method, MASKS, {"MODEL.ROI_HEADS.SCORE_THRESH_TEST": 1.0})
+    assert len(detector([picture()])[0]["instances"]) == 0
+
+
+def test_it_works_inside_inference_mode_threads_and_inference_on_dataset():
+    detector = adaptive("statistics+rotation")
+    with torch.inference_mode():
+        detector.model([picture()])
+        found = detector([picture()])[0]["instances"]
+    with ThreadPoolExecutor(3) as pool:
+        outputs = list(pool.map(lambda seed: detector([picture(seed)]), [1, 0, 2]))
+    assert_same_instances(outputs[1][0]["instances"], found)
+    detector.train()
+    assert inference_on_dataset(detector, [[picture()]], None) == {}
+    assert detector.model.training
+
+
+@pytest.mark.parametrize("steps", [1, 5])
+def test_a_diverging_step_falls_back_to_the_unadapted_result(steps):
+    detector = adaptive("rotation", {"TEST.ADAPT.LR": 1e30, "TEST.ADAPT.STEPS": steps})
+    output = detector([picture()])[0]
+    assert output["fell_back"]
+    assert_same_instances(output["instances"], adaptive("none")([picture()])[0]["instances"])
+
+
+def test_what_cannot_apply_is_refused_with_what_can_and_auto_skips_it():
+    with pytest.raises(UserError, match=r"no trained rotation head.*What works.*statistics"):
+        adaptive("rotation", name="baseline")
+    with pytest.raises(UserError, match=r"no batch norm.*What works.*rotation"):
+        adaptive("statistics", VIT)
+    with pytest.raises(UserError, match="unknown"):
+        adaptive("rotation+magic")
+    assert "statistics" in adaptive("auto").method
+    assert "statistics" not in adaptive("auto", VIT).method
+
+    folded = adaptive("statistics")
+    for name, buffer in folded.model.named_buffers():
+        if name.endswith("running_mean"):
+            buffer.zero_()
+    with pytest.raises(UserError, match="folded away"):
+        AdaptiveDetector(folded.cfg, folded.model)

@@ -1,0 +1,77 @@
+import pytest
+import torch
+from detectron2.layers import FrozenBatchNorm2d
+from detectron2.structures import Boxes, Instances
+
+from oshot_sga.adaptation.self_training import iou_filter
+from oshot_sga.adaptation.statistics import Statistics
+from oshot_sga.adaptation.views import Views, fuse
+from tests.oracles import stock_twin
+from tests.tiny import picture, tiny_config, tiny_model
+
+
+def detections(*rows, size=(100, 100)):
+    """Rows of (left, top, right, bottom, score, class)."""
+    table = torch.tensor(rows, dtype=torch.float32).view(-1, 6)
+    boxes, scores, classes = Boxes(table[:, :4]), table[:, 4], table[:, 5].long()
+    return Instances(size, pred_boxes=boxes, scores=scores, pred_classes=classes)
+
+
+@torch.no_grad()
+def test_statistics_match_a_plain_layer_by_layer_mix():
+    cfg = tiny_config("baseline", {"TEST.ADAPT.STATISTICS_MIX": 0.3})
+    model, inputs = tiny_model(cfg), picture()
+    stock = stock_twin(cfg, model)
+
+    def mix(norm, args):
+        variance, mean = torch.var_mean(args[0], dim=(0, 2, 3), correction=0)
+        norm.running_mean = 0.7 * norm.running_mean + 0.3 * mean
+        norm.running_var = 0.7 * norm.running_var + 0.3 * variance
+
+    for module in stock.backbone.modules():
+        if isinstance(module, FrozenBatchNorm2d):
+            module.register_forward_pre_hook(mix)
+    stock([inputs])
+    expected = {n: b for n, b in stock.backbone.named_buffers("backbone") if "running" in n}
+    torch.testing.assert_close(Statistics(cfg, model, inputs["image"]).prepare(), expected)
+
+
+def test_the_iou_filter_keeps_steady_boxes_and_drops_the_weaker_rival():
+    found = detections(
+        (0, 0, 10, 10, 0.9, 0),  # steady
+        (0, 0, 10, 10.5, 0.8, 1),  # a weaker rival of the first
+        (50, 50, 60, 60, 0.7, 0),  # has moved too far
+        (80, 80, 90, 90, 0.6, 0),  # has changed class
+    )
+    earlier = detections(
+        (1, 0, 11, 10, 0.5, 0),
+        (0, 0, 10, 10, 0.5, 1),
+        (53, 50, 63, 60, 0.5, 0),
+        (80, 80, 90, 90, 0.5, 1),
+    )
+    assert iou_filter(found, None).scores.tolist() == pytest.approx([0.9, 0.7, 0.6])
+    assert iou_filter(found, earlier).scores.tolist() == pytest.approx([0.9])
+
+
+def test_fusion_averages_boxes_and_demotes_what_one_view_alone_finds():
+    first = detections((50, 50, 70, 70, 0.9, 0), (0, 0, 20, 20, 0.6, 0), (0, 0, 20, 20, 0.2, 1))
+    fused = fuse([first, detections((2, 0, 22, 20, 0.4, 0))], min_iou=0.5)
+    assert fused.scores.tolist() == pytest.approx([0.5, 0.45, 0.1])
+    assert fused.pred_classes.tolist() == [0, 0, 1]
+    assert fused.pred_boxes.tensor[0].tolist() == pytest.approx([0.8, 0, 20.8, 20])
+    assert fuse([first, detections()], 0.5).scores.tolist() == pytest.approx([0.45, 0.3, 0.1])
+
+
+def test_every_view_maps_back_onto_the_object():
+    cfg = tiny_config("baseline", {"TEST.ADAPT.VIEW_SCALES": (1.0, 0.5, 2.0)})
+    image = torch.zeros(3, 40, 60, dtype=torch.uint8)
+    image[:, 10:20, 4:24] = 255
+
+    def bright_box(view):
+        rows, columns = (view[0] > 127).nonzero().T
+        box = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+        return detections((*box, 0.8, 0), size=view.shape[1:])
+
+    found = Views(cfg, tiny_model(cfg), image).detect(image, bright_box)
+    assert found.pred_boxes.tensor.tolist() == [pytest.approx([4, 10, 24, 20])]
+    assert found.scores.tolist() == pytest.approx([0.8])

@@ -1,0 +1,158 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from detectron2 import model_zoo
+from detectron2.config import get_cfg
+from detectron2.modeling import build_model
+
+from oshot_sga import UserError, add_oshot_sga_config, load_config
+from oshot_sga.config import flatten, last_phase_start, step_counts
+from oshot_sga.config_files import SHIPPED
+from tests.trees import write_text
+
+NAMES = sorted(str(file.relative_to(SHIPPED))[:-5] for file in SHIPPED.rglob("*.yaml"))
+OVERLAYS = [name for name in NAMES if name.startswith(("datasets/", "sizes/"))]
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in OVERLAYS])
+def test_every_shipped_config_builds(name):
+    cfg = load_config(name, opts=["MODEL.DEVICE", "meta"])
+    with torch.device("meta"):
+        assert type(build_model(cfg)).__name__ == cfg.MODEL.META_ARCHITECTURE
+    assert name.split("/")[-1] == cfg.RUN_NAME
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_every_overlay_merges_and_has_no_base(overlay):
+    assert "_BASE_" not in (SHIPPED / f"{overlay}.yaml").read_text()
+    assert load_config("full_oshot", [overlay]) != load_config("full_oshot")
+
+
+def test_detectron2s_defaults_stay_as_they_are():
+    cfg = get_cfg()
+    add_oshot_sga_config(cfg)
+    assert flatten(get_cfg()).items() <= flatten(cfg).items()
+
+
+def test_importing_the_package_loads_no_plotting_and_help_loads_no_torch():
+    code = """
+import sys, oshot_sga_cli
+oshot_sga_cli.parse(["inspect", "x"])
+assert "torch" not in sys.modules
+import oshot_sga
+assert not {"tidecv", "matplotlib.pyplot", "timm"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=SHIPPED.parent)
+
+
+def test_the_papers_schedule_keeps_its_shape_at_any_length():
+    paper = load_config("full_oshot")
+    assert (paper.SOLVER.STEPS, last_phase_start(paper), step_counts(paper)) == (
+        (50000,),
+        60000,
+        [0, 5],
+    )
+    short = load_config("full_oshot", opts=["SOLVER.MAX_ITER", "700"])
+    assert (short.SOLVER.STEPS, last_phase_start(short)) == ((500,), 600)
+    assert last_phase_start(load_config("full_oshot", opts=["SOLVER.MAX_ITER", "2"])) == 1
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "value"),
+    [
+        ("TEST.ADAPT.STEPS", "3", 3),
+        ("TEST.ADAPT.STEPS", "[0, 1, 30]", [0, 1, 30]),
+        ("TEST.ADAPT.LR", "1e-4", 1e-4),
+        ("TEST.ADAPT.LR", "0", 0.0),
+        ("DATASETS.TEST", "my data/voc@test#tune", ("my data/voc@test#tune",)),
+        ("DATASETS.TEST", "2024", ("2024",)),
+        ("DATASETS.TEST", "2024#tune", ("2024#tune",)),
+        ("DATASETS.TEST", '("a")', ("a",)),
+        ("META.SECOND_ORDER", "false", False),
+        ("OUTPUT_DIR", "2024", "2024"),
+    ],
+)
+def test_values_are_read_as_people_type_them(key, text, value):
+    assert flatten(load_config("oshot", opts=[key, text]))[key] == value
+
+
+@pytest.mark.parametrize(
+    ("opts", "message"),
+    [
+        (["TEST.ADAPT.STEP", "1"], r"Did you mean TEST\.ADAPT\.STEPS"),
+        (["TEST.ADAPT.STEPS"], "KEY VALUE pairs"),
+        (["TEST.ADAPT.STEPS", "-1"], "a count"),
+        (["TEST.ADAPT.STEPS", "[]"], "a count"),
+        (["TEST.ADAPT.STEPS", "five"], "a count"),
+        (["TEST.ADAPT.PRECISION", "fp16"], "auto, fp32, bf16"),
+        (["SOLVER.MAX_ITER", "many"], "type int"),
+        (["SOLVER.STEPS", "(9, 3)"], "rise"),
+        (["DATASETS.TEST", "(a, b)"], "write a list as"),
+        (["MODEL.META_ARCHITECTURE", "Rotation"], "RotationRCNN"),
+        (["MODEL.DEVICE", "cuda:99"], "GPUs"),
+        (["MODEL.WEIGHTS", "missing.pth"], "no such weights file"),
+    ],
+)
+def test_a_bad_setting_is_named(opts, message):
+    with pytest.raises(UserError, match=message):
+        load_config("oshot", opts=opts)
+
+
+@pytest.mark.parametrize("text", ["- a list", "A: [", "_BASE_: bad.yaml", "MODEL: 3"])
+def test_a_damaged_config_file_is_named(text, tmp_path):
+    with pytest.raises(UserError, match=r"bad\.yaml"):
+        load_config(write_text(tmp_path / "bad.yaml", text))
+
+
+def test_a_config_file_runs_no_code(tmp_path):
+    text = f"SEED: !!python/object/apply:os.mkdir ['{tmp_path / 'ran'}']"
+    with pytest.raises(UserError, match="plain YAML"):
+        load_config(write_text(tmp_path / "config.yaml", text))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_config_saved_on_windows_or_under_detectron2s_main_branch_loads(tmp_path):
+    text = "DATALOADER:\r\n  REPEAT_SQRT: true\r\nSOLVER:\r\n  BASE_LR: 1e-2\r\n"
+    assert load_config(write_text(tmp_path / "a.yaml", text, "utf-8-sig")).SOLVER.BASE_LR == 0.01
+
+
+def test_a_model_zoo_config_gets_our_stand_ins():
+    file = model_zoo.get_config_file("COCO-Detection/faster_rcnn_R_50_C4_1x.yaml")
+    model = load_config(file).MODEL
+    assert (model.META_ARCHITECTURE, model.ROI_HEADS.NAME) == (
+        "CrossDomainRCNN",
+        "CrossDomainRes5ROIHeads",
+    )
+
+
+def test_an_overlay_replaces_backbone_weights_but_never_a_checkpoint(save_detector, tmp_path):
+    assert "resnet18" in load_config("oshot", ["sizes/cpu"]).MODEL.WEIGHTS
+    weights = save_detector()
+    mine = write_text(tmp_path / "mine.yaml", f"MODEL:\n  WEIGHTS: {weights}")
+    assert weights == load_config(mine, ["sizes/cpu"]).MODEL.WEIGHTS
+    assert weights == load_config("oshot", ["sizes/cpu"], ["MODEL.WEIGHTS", weights]).MODEL.WEIGHTS
+
+
+def test_a_checkpoint_fixes_the_model_and_the_config_the_adaptation(save_detector):
+    opts = ["MODEL.WEIGHTS", save_detector("oshot", {"OUTPUT_DIR": "elsewhere"})]
+    alone = load_config(opts=opts, training=False)
+    assert (alone.TEST.ADAPT.METHOD, alone.TEST.ADAPT.LR, alone.OUTPUT_DIR) == (
+        "auto",
+        0.01,
+        "./output",
+    )
+    cfg = load_config("baseline", ["sizes/cpu"], opts, training=False)
+    assert (cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.RESNETS.DEPTH) == ("RotationRCNN", 50)
+    assert (cfg.INPUT.MIN_SIZE_TEST, cfg.TEST.ADAPT.METHOD) == (64, "none")
+    assert load_config("baseline", ["sizes/cpu"]).TEST.ADAPT.LR == cfg.TEST.ADAPT.LR
+    assert (
+        load_config(opts=[*opts, "INPUT.MIN_SIZE_TEST", 9], training=False).INPUT.MIN_SIZE_TEST == 9
+    )
+    new_run = load_config("sga", opts=opts).MODEL
+    assert (new_run.META_ARCHITECTURE, new_run.RESNETS.DEPTH, new_run.BACKBONE.FREEZE_AT) == (
+        "SGARCNN",
+        50,
+        1,
+    )

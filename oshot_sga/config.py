@@ -30,6 +30,8 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
 
     # The share of source pictures that get the strong view (colour, blur, erasing) in training.
     cfg.INPUT.STRONG_VIEW = 0.0
+    # The share of source pictures that are cropped around one object in training.
+    cfg.INPUT.ZOOM_IN = 0.0
 
     # The classes to learn; other objects are dropped. Empty: the training set's.
     cfg.MODEL.CLASS_NAMES = ()

@@ -1,6 +1,7 @@
 """Refusing settings that cannot work, before anything is built from them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -27,6 +28,7 @@ _REGISTRIES = {
 }
 _FRACTIONS = (
     "INPUT.STRONG_VIEW",
+    "INPUT.ZOOM_IN",
     "META.START",
     "MODEL.ROTATION.DROPOUT",
     "MODEL.VIT.DROPOUT",
@@ -66,7 +68,7 @@ def check_config(cfg: CfgNode) -> None:
 def _bad_values(cfg: CfgNode) -> Iterator[str]:
     values = flatten(cfg)
     choices = _CHOICES | {key: tuple(dict(registry)) for key, registry in _REGISTRIES.items()}
-    rules = [
+    rules: list[tuple[Sequence[str], str, Callable[[Any], bool]]] = [
         *(
             ([key], f"one of {', '.join(map(str, allowed))}", allowed.__contains__)
             for key, allowed in choices.items()

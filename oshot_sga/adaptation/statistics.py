@@ -35,7 +35,7 @@ class Statistics(Adaptation):
             for buffer in ("running_mean", "running_var")
         }
 
-        def mix(norm: nn.Module, inputs: tuple[Tensor]) -> None:
+        def mix(norm: FrozenBatchNorm2d, inputs: tuple[Tensor]) -> None:
             x = inputs[0].to(norm.running_mean.dtype)
             mean = x.mean((0, 2, 3), keepdim=True)
             norm.running_mean.lerp_(mean.flatten(), share)
@@ -49,6 +49,6 @@ class Statistics(Adaptation):
         return copies
 
 
-def _norms(model: CrossDomainRCNN) -> dict[str, nn.Module]:
+def _norms(model: CrossDomainRCNN) -> dict[str, FrozenBatchNorm2d]:
     modules = model.backbone.named_modules(prefix="backbone")
     return {name: module for name, module in modules if isinstance(module, _NORMS)}

@@ -13,6 +13,7 @@ from torch import nn
 
 from oshot_sga.engine.teacher import FrozenTeacher, label_view
 from oshot_sga.errors import UserError
+from oshot_sga.modeling import CrossDomainRCNN
 
 Teacher = Callable[[dict], Instances]
 
@@ -35,7 +36,7 @@ class EMAHook(HookBase):
         """
         self._decay, self._threshold, self._teacher = decay, threshold, teacher
         self._saved: dict = {}
-        self.average: nn.Module | None = None
+        self.average: CrossDomainRCNN | None = None
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict:

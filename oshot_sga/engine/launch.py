@@ -68,14 +68,19 @@ def _supervise(arguments: list[tuple]) -> int:
     processes = [context.Process(target=_worker, args=args) for args in arguments]
     for process in processes:
         process.start()
-    running = {process.sentinel: process for process in processes}
+    running: dict = {process.sentinel: process for process in processes}
     status = 0
-    with on_stop_signal(lambda number: [os.kill(p.pid, number) for p in running.values()]):
+
+    def pass_on(number: int) -> None:
+        for process in running.values():
+            os.kill(process.pid, number)
+
+    with on_stop_signal(pass_on):
         while running and (ended := wait(list(running), _GRACE if status else None)):
             for sentinel in ended:
                 process = running.pop(sentinel)
                 process.join()
-                status = status or process.exitcode
+                status = status or process.exitcode or 0
     for process in running.values():
         process.kill()
     return 128 - status if status < 0 else status

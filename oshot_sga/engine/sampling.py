@@ -10,11 +10,11 @@ from detectron2.config import CfgNode, configurable
 from detectron2.engine import HookBase
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage, get_event_storage
-from torch import nn
 from tqdm import trange
 
 from oshot_sga.data.loader import Batches, build_train_loader
 from oshot_sga.data.training_set import TrainingSet
+from oshot_sga.modeling import CrossDomainRCNN
 
 
 class ProgressiveSamplingHook(HookBase):
@@ -95,13 +95,13 @@ class ProgressiveSamplingHook(HookBase):
         same_workers = len(used) == len(self._spares_used)
         self._spares_used = used if same_workers else [max(used)] * len(self._spares_used)
 
-    def _gate(self, model: nn.Module, args: tuple[list[dict]]) -> tuple[list[dict]] | None:
+    def _gate(self, model: CrossDomainRCNN, args: tuple[list[dict]]) -> tuple[list[dict]] | None:
         if not model.training:
             return None
         self._pairs = len(args[0])
         return ([self._accept(getattr(model, "module", model), pair) for pair in args[0]],)
 
-    def _accept(self, model: nn.Module, first: dict) -> dict:
+    def _accept(self, model: CrossDomainRCNN, first: dict) -> dict:
         """The first pair that is easy enough, with its backbone pass for the step to reuse."""
         easiest = float("inf"), first
         for pair in islice(chain([first], chain.from_iterable(self._spares)), self._max_draws):

@@ -4,23 +4,17 @@ import logging
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Instances
 
 from oshot_sga.adaptation import AdaptivePredictor
 from oshot_sga.config import with_our_keys
 from oshot_sga.config_files import load_config
 from oshot_sga.data import match_classes, read_record
+from oshot_sga.data.mapper import labels_in_view
 from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN
 
 logger = logging.getLogger(__name__)
-
-
-def _as_labels(picture: dict, boxes: torch.Tensor, classes: torch.Tensor) -> Instances:
-    size = tuple(picture["image"].shape[1:])
-    labels = Instances(size, gt_boxes=Boxes(boxes), gt_classes=classes)
-    labels.gt_boxes.clip(size)
-    return labels[labels.gt_boxes.nonempty()]
 
 
 @torch.no_grad()
@@ -28,8 +22,8 @@ def label_view(teacher: CrossDomainRCNN, threshold: float, picture: dict) -> Ins
     """Labels from a teacher that takes the student's input, for the very view that was loaded."""
     with teacher.training_precision():
         found = teacher.detect(picture["image"])[0]
-    found = found[found.scores >= threshold]
-    return _as_labels(picture, found.pred_boxes.tensor, found.pred_classes)
+    found = found[(found.scores >= threshold) & found.pred_boxes.nonempty()]
+    return Instances(found.image_size, gt_boxes=found.pred_boxes, gt_classes=found.pred_classes)
 
 
 class FrozenTeacher:
@@ -60,9 +54,7 @@ class FrozenTeacher:
             classes = self._numbers[found.pred_classes]
             keep = (found.scores >= self._threshold) & (classes >= 0)
             self._labels[name] = found.pred_boxes.tensor[keep].numpy(), classes[keep]
-        boxes, classes = self._labels[name]
-        moved = picture["transforms"].apply_box(boxes.copy())
-        return _as_labels(picture, torch.from_numpy(moved), classes)
+        return labels_in_view(picture, *self._labels[name])
 
 
 def _teacher_config(cfg: CfgNode) -> CfgNode:

@@ -162,7 +162,7 @@ class StageAligner(nn.Module):
                 logits = torch.cat([self.discriminators[name](x) for x in reversed_maps])
                 terms.append(focal_domain_loss(logits.to(exponent.dtype), domain, exponent))
                 beliefs.append(F.softmax(logits.detach().float(), dim=1)[:, domain])
-            losses[f"loss_domain_{name}"] = sum(terms) / 2
+            losses[f"loss_domain_{name}"] = torch.stack(terms).mean()
         if self.hardness_weight:
             losses["loss_hardness"] = self.hardness_weight * hardnesses.mean()
         _log(hardnesses.detach(), torch.cat(beliefs))

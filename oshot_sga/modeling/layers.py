@@ -55,9 +55,9 @@ class FoldedConv(nn.Module):
 class FullPrecision(nn.Module):
     """A linear layer or 1x1 convolution that ignores autocast: bf16 is too coarse for boxes."""
 
-    def __init__(self, layer: nn.Linear | nn.Conv2d) -> None:
+    def __init__(self, layer: nn.Module) -> None:
         super().__init__()
-        self.weight, self.bias = layer.weight, layer.bias
+        self.weight, self.bias = layer.get_parameter("weight"), layer.get_parameter("bias")
 
     def forward(self, x: Tensor) -> Tensor:
         layer = F.linear if self.weight.dim() == 2 else F.conv2d

@@ -77,7 +77,7 @@ class CrossDomainRCNN(GeneralizedRCNN):
             parts["aligner"] = StageAligner(cfg, parts["backbone"])
         for part in parts.values():
             if isinstance(part, nn.Module):
-                part.to(memory_format=torch.channels_last)
+                part.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return parts | {
             "meta_phase": MetaPhase.from_config(cfg) if cfg.META.START < 1 else None,
             "target_loss_weight": cfg.SELF_TRAINING.LOSS_WEIGHT * cfg.SELF_TRAINING.ENABLED,
@@ -124,7 +124,7 @@ class CrossDomainRCNN(GeneralizedRCNN):
     ) -> tuple[Instances, Instances]:
         """The detections and the proposals of a (C, H, W) image, in its frame, in eval mode."""
         features, sizes = self.extract([{"image": image}]), _sizes_of([{"image": image}])
-        if not sum(x.sum() for x in features.values()).isfinite():
+        if not torch.stack([x.sum() for x in features.values()]).isfinite().all():
             raise FloatingPointError("the backbone's features are not finite")
         proposals = self.proposal_generator(sizes, features)[0][0][:max_proposals]
         return self.roi_heads(sizes, features, [proposals])[0][0], proposals
@@ -171,7 +171,7 @@ class CrossDomainRCNN(GeneralizedRCNN):
                 losses |= self._target_losses([_target_of(x) for x in batched_inputs])
         if self.rotation_head is not None and comm.get_world_size() > 1:
             # DDP waits for a gradient at every parameter, also in steps that leave the head out.
-            idle = sum(p.sum() for p in self.trainable("rotation_head").values())
+            idle = torch.stack([p.sum() for p in self.trainable("rotation_head").values()]).sum()
             losses["loss_rotation"] = losses.get("loss_rotation", 0) + 0 * idle
         return losses
 
@@ -258,10 +258,12 @@ def _target_of(pair: dict) -> dict:
 
 
 def _total(losses: list[Losses], factor: float) -> Losses:
-    return {name: factor * sum(each[name] for each in losses) for name in losses[0]}
+    return {name: factor * torch.stack([x[name] for x in losses]).sum() for name in losses[0]}
 
 
-def _start_rotation_stage_as_res5(model: nn.Module, state: dict, prefix: str, *_: Any) -> None:
+def _start_rotation_stage_as_res5(
+    model: CrossDomainRCNN, state: dict, prefix: str, *_: Any
+) -> None:
     """Weights without a rotation head give its stage their res5, under any checkpointer."""
     res5, stage = f"{prefix}roi_heads.res5.", f"{prefix}rotation_head.stage."
     head = model.rotation_head

@@ -1,5 +1,7 @@
 """The C4 box head: res5 on each box."""
 
+from collections.abc import Callable
+
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ROIAlign, cat
@@ -34,26 +36,34 @@ def stage_on_boxes(
     """
     grid = BoxGrid.of(boxes, features, align)
     bins_outnumber_cells = len(boxes) * grid.rows.shape[1] ** 2 > 2 * features[0, 0].numel()
-    first = stage[0] if len(stage) else None
-    commute = (
-        bins_outnumber_cells
-        and isinstance(first, BottleneckBlock)
-        and isinstance(first.conv1, FoldedConv)
-    )
-    if commute:
-        # 1x1 convolutions commute with pooling, so the first two run once, on the map.
-        narrow, wide = first.conv1(features, stride=1), first.shortcut(features, stride=1)
+    if bins_outnumber_cells and len(stage) and _starts_with_1x1(stage[0]):
+        transform = _convolve_before_pooling(stage[0], stage[1:], features)
+    else:
 
-    def transform(part: BoxGrid) -> Tensor:
-        if not commute:
+        def transform(part: BoxGrid) -> Tensor:
             return stage(part.pool(features))
-        x = part.pool(narrow, first.conv1.stride[0]).relu_()
-        x = first.conv3(first.conv2(x).relu_())
-        return stage[1:](x.add_(part.pool(wide, first.shortcut.stride[0])).relu_())
 
     chunked = features.is_cpu and not torch.is_grad_enabled()
     outputs = map(transform, grid.split(_CPU_CHUNK) if chunked else [grid])
     return cat([x.mean((2, 3), keepdim=True) if average else x for x in outputs])
+
+
+def _starts_with_1x1(block: nn.Module) -> bool:
+    return isinstance(block, BottleneckBlock) and isinstance(block.conv1, FoldedConv)
+
+
+def _convolve_before_pooling(
+    first: BottleneckBlock, rest: nn.Module, features: Tensor
+) -> Callable[[BoxGrid], Tensor]:
+    """1x1 convolutions commute with pooling, so a stage's first two can run once, on the map."""
+    narrow, wide = first.conv1(features, stride=1), first.shortcut(features, stride=1)
+
+    def transform(part: BoxGrid) -> Tensor:
+        x = part.pool(narrow, first.conv1.stride[0]).relu_()
+        x = first.conv3(first.conv2(x).relu_())
+        return rest(x.add_(part.pool(wide, first.shortcut.stride[0])).relu_())
+
+    return transform
 
 
 @ROI_HEADS_REGISTRY.register()

@@ -1,6 +1,7 @@
 """A timm foundation model, mostly frozen, as a Detectron2 backbone."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -21,7 +22,7 @@ class _Residual(nn.Sequential):
             nn.GELU(),
             nn.Conv2d(channels, channels, 3, padding=1),
         )
-        nn.init.zeros_(self[-1].weight)
+        nn.init.zeros_(self[-1].get_parameter("weight"))
 
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)
@@ -49,16 +50,16 @@ class ViTBackbone(Backbone):
         super().__init__()
         if not timm.is_model(name) or not name.startswith("vit_"):
             raise UserError(f"MODEL.VIT.NAME is {name}, which is not one of timm's vit_* models.")
-        self.transformer = timm.create_model(name, num_classes=0, dynamic_img_size=True)
-        depth = len(self.transformer.blocks)
+        vit: Any = timm.create_model(name, num_classes=0, dynamic_img_size=True)
+        self.transformer = vit.requires_grad_(False)
+        depth = len(vit.blocks)
         if not blocks or not all(0 <= block < depth for block in blocks):
             raise UserError(f"MODEL.VIT.BLOCKS is {blocks}, but {name} has 0 to {depth - 1}.")
         self.blocks = list(blocks)
-        self.transformer.requires_grad_(False)
-        used = self.transformer.blocks[: max(blocks) + 1]
+        used = vit.blocks[: max(blocks) + 1]
         used[max(len(used) - trainable_blocks, 0) :].requires_grad_(True)
 
-        width = self.transformer.embed_dim * len(blocks)
+        width = vit.embed_dim * len(blocks)
         self.neck1 = nn.Sequential(nn.Dropout2d(dropout), nn.Conv2d(width, channels, 1))
         self.neck2, self.neck3 = _Residual(channels), _Residual(channels)
         self._out_features = ["neck3"]

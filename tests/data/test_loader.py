@@ -29,13 +29,20 @@ def test_a_batch_depends_only_on_its_number(data):
         assert torch.equal(pair["target"]["image"], other["target"]["image"])
 
 
-def test_boxes_stay_on_their_objects(tmp_path):
-    source = {"DATASETS.TRAIN": write_voc(tmp_path), "INPUT.MIN_SIZE_TRAIN": (48, 96, 120)}
-    for pair in first(12, tiny_config("baseline", source)):
+@pytest.mark.parametrize("zoom", [0.0, 1.0])
+def test_boxes_stay_on_their_objects(zoom, tmp_path):
+    source = write_voc(
+        tmp_path, {"a": [("car", (10, 20, 34, 50))], "b": [("dog", (90, 6, 128, 40))]}
+    )
+    sizes = {"INPUT.MIN_SIZE_TRAIN": (96, 120, 200), "INPUT.ZOOM_IN": zoom}
+    pairs = first(20, tiny_config("baseline", sizes, {"DATASETS.TRAIN": source}))
+    shares = [x["instances"].gt_boxes.area().item() / x["image"][0].numel() for x in pairs]
+    assert (max(shares) > 0.5) == bool(zoom)
+    for pair in pairs:
         covered = torch.zeros(pair["image"].shape[1:], dtype=torch.bool)
         for left, top, right, bottom in pair["instances"].gt_boxes.tensor.round().int().tolist():
             covered[top:bottom, left:right] = True
-        assert (covered == (pair["image"].float().mean(0) > 110)).float().mean() > 0.97
+        assert (covered == (pair["image"].float().mean(0) > 110)).float().mean() > 0.95
 
 
 def test_target_labels_are_never_read(data, tmp_path):

@@ -1,0 +1,71 @@
+"""What must also hold on a GPU. Skipped without one."""
+
+import pytest
+import torch
+
+from oshot_sga import ADAPTATION_REGISTRY, AdaptiveDetector
+from oshot_sga.checkpoint import read_checkpoint
+from tests.oracles import stock_twin
+from tests.tiny import (
+    FPN,
+    MASKS,
+    TINY,
+    VIT,
+    assert_same_instances,
+    picture,
+    tiny_config,
+    tiny_model,
+)
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+GPU = {"MODEL.DEVICE": "cuda"}
+
+
+@pytest.fixture(autouse=True)
+def exact_arithmetic():
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        yield
+
+
+@pytest.mark.parametrize("variant", [{}, FPN | MASKS])
+@torch.no_grad()
+def test_detections_match_stock_detectron2(variant):
+    cfg = tiny_config("oshot", GPU, variant)
+    model = tiny_model(cfg)
+    expected = stock_twin(cfg, model)([picture()])[0]["instances"]
+    assert_same_instances(model([picture()])[0]["instances"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("method", sorted(dict(ADAPTATION_REGISTRY)))
+def test_a_result_does_not_depend_on_earlier_pictures(method, precision):
+    settings = {"TEST.ADAPT.METHOD": method, "TEST.ADAPT.PRECISION": precision}
+    cfg = tiny_config("oshot", GPU, settings)
+    detector = AdaptiveDetector(cfg, tiny_model(cfg))
+    alone = detector([picture(2)])[0]["instances"]
+    assert_same_instances(detector([picture(n) for n in range(3)])[2]["instances"], alone)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("full_oshot", {}),
+        ("full_oshot", FPN | {"MODEL.META_ARCHITECTURE": "RotationSGARCNN"}),
+        ("sga", {}),
+        ("robust", VIT),
+    ],
+)
+def test_every_method_trains_resumes_and_teaches_in_bf16(name, settings, cli, data, tmp_path):
+    common = TINY, data, GPU, settings, {"SOLVER.AMP.ENABLED": True, "TEST.ADAPT.PRECISION": "auto"}
+    first, final = {"OUTPUT_DIR": tmp_path / "first"}, tmp_path / "first/model_final.pth"
+    assert cli("train", "--config-file", name, *common, first)[0] == 0
+    longer = {"SOLVER.MAX_ITER": 6}
+    assert cli("train", "--resume", "--config-file", name, *common, first, longer)[0] == 0
+    assert read_checkpoint(final)["iteration"] == 5
+    for folder, teacher in (("average", ""), ("frozen", final)):
+        own = {
+            "MODEL.WEIGHTS": final,
+            "SELF_TRAINING.TEACHER": teacher,
+            "OUTPUT_DIR": tmp_path / folder,
+        }
+        assert cli("train", "--config-file", "self_training", *common, own)[0] == 0

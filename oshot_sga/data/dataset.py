@@ -48,8 +48,8 @@ class Dataset:
 def _read_record(entry: Entry, labelled: bool, problems: list[Problem]) -> dict:
     """The entry's record, with class names where `category_id` will hold indices."""
     frame = read_frame(entry.path)
-    width, height = frame.upright
-    record = {"file_name": entry.path, "image_id": entry.image_id, "height": height, "width": width}
+    record: dict = {"file_name": entry.path, "image_id": entry.image_id}
+    record["width"], record["height"] = frame.upright
     if not (labelled and entry.read_labels):
         return record
     labels = entry.read_labels()

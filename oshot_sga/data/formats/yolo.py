@@ -80,7 +80,7 @@ def _pictures(file: Path, content: dict, split: str) -> list[tuple[str, str]]:
         root = expand_home(content["path"].replace("\\", "/"))
         bases = [file.parent / root, file.parent, root]
     sources: Any = content[split]
-    pictures = {}
+    pictures: dict[str, str] = {}
     for source in sources if isinstance(sources, list) else [sources]:
         found = _locate(source, bases) if isinstance(source, str) else None
         if found is None:
@@ -97,9 +97,10 @@ def _pictures(file: Path, content: dict, split: str) -> list[tuple[str, str]]:
 
 def read_yolo(file: Path, split: str | None, labels: bool) -> Listing:
     content = read_yaml(file)
-    if not isinstance(content, dict):
-        raise UserError(f"{file}: not a YOLO data set, which has `names` and splits like `train`.")
-    splits = [key for key, value in content.items() if value and key not in _SETTINGS]
+    keys = content if isinstance(content, dict) else ()
+    splits = [key for key in keys if content[key] and key not in _SETTINGS]
+    if not splits:
+        raise UserError(f"{file}: not a YOLO data set, which has a split like `val: images/val`.")
     if split == "valid" and split not in splits:  # Roboflow's folder for `val`
         split = "val"
     if split is None or split not in splits:

@@ -27,7 +27,7 @@ setup(
         "jinja2>=3",
         "matplotlib>=3.7",
         "numpy",
-        "pillow",
+        "pillow>=10.1",
         "pycocotools",
         "pyyaml",
         "safetensors",

@@ -1,7 +1,10 @@
 """Every difference between Detectron2 0.6 and its git main. Both call themselves 0.6."""
 
+from inspect import signature
+
 import torch.distributed as dist
 from detectron2.config import get_cfg
+from detectron2.engine import SimpleTrainer
 from detectron2.utils import comm
 
 from oshot_sga.config import flatten
@@ -24,6 +27,12 @@ def without_foreign_keys(values: dict) -> dict:
     """Drop what a config saved under main says in vain to 0.6."""
     foreign = _ONLY_ON_MAIN.keys() - flatten(get_cfg()).keys()
     return {k: v for k, v in values.items() if k not in foreign or v != _ONLY_ON_MAIN[k]}
+
+
+def write_metrics(losses: dict, data_time: float, iteration: int) -> None:
+    """Put the mean of all workers' losses into the event storage."""
+    takes_iteration = "cur_iter" in signature(SimpleTrainer.write_metrics).parameters
+    SimpleTrainer.write_metrics(losses, data_time, *[iteration] * takes_iteration)
 
 
 def create_local_process_group(workers_per_machine: int) -> None:

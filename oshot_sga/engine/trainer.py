@@ -7,12 +7,13 @@ from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import SimpleTrainer, TrainerBase, create_ddp_model, hooks
+from detectron2.engine import TrainerBase, create_ddp_model, hooks
 from detectron2.modeling import build_model
 from detectron2.solver import build_lr_scheduler
 from detectron2.utils import comm
 from detectron2.utils.events import CommonMetricPrinter, EventStorage, JSONWriter
 
+from oshot_sga import compat
 from oshot_sga.adaptation import AdaptiveDetector
 from oshot_sga.checkpoint import last_checkpoint, load_weights, read_checkpoint, save_checkpoint
 from oshot_sga.config import last_phase_start
@@ -166,7 +167,7 @@ class Trainer(TrainerBase):
             self.detector.rotation_head.zero_grad()  # or DDP's zeros would let momentum move it
         self.optimizer.step()
         self.steps_taken += 1
-        SimpleTrainer.write_metrics(losses, data_time)
+        compat.write_metrics(losses, data_time, self.iter)
         self.storage.put_scalar("time", time.perf_counter() - start)
 
     def _note_pictures(self, _: object, args: tuple[list[dict]]) -> None:

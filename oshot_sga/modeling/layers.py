@@ -2,8 +2,11 @@
 
 import torch
 import torch.nn.functional as F
-from detectron2.layers import Conv2d, FrozenBatchNorm2d
+from detectron2.layers import Conv2d, FrozenBatchNorm2d, ROIAlign
+from detectron2.modeling.poolers import ROIPooler
 from torch import Tensor, nn
+
+from oshot_sga.modeling.pooling import MatrixPooler
 
 #: The layers whose outputs are logits and box deltas.
 _PREDICTORS = ("objectness_logits", "anchor_deltas", "cls_score", "bbox_pred")
@@ -41,7 +44,7 @@ class FoldedConv(nn.Module):
 
     def _scale_and_shift(self) -> tuple[Tensor, Tensor]:
         norm = self.norm
-        buffers = tuple(norm._buffers.values())
+        buffers = norm.weight, norm.bias, norm.running_mean, norm.running_var
         key = [(id(buffer), buffer._version) for buffer in buffers]
         if self._cached is None or self._cached[0] != key:
             with torch.inference_mode(False):
@@ -71,10 +74,16 @@ def install_stand_ins(module: nn.Module) -> None:
         pointwise = getattr(child, "kernel_size", None) == (1, 1) or type(child) is nn.Linear
         if name in _PREDICTORS and pointwise:
             module.add_module(name, FullPrecision(child))
+        elif name == "box_pooler" and _is_one_roi_align(child):
+            module.add_module(name, MatrixPooler(child.get_submodule("level_poolers.0")))
         elif _is_foldable(child):
             module.add_module(name, FoldedConv(child))
         else:
             install_stand_ins(child)
+
+
+def _is_one_roi_align(pooler: nn.Module) -> bool:
+    return type(pooler) is ROIPooler and list(map(type, pooler.level_poolers)) == [ROIAlign]
 
 
 def _is_foldable(layer: nn.Module) -> bool:

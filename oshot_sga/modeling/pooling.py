@@ -8,8 +8,9 @@ coordinates in fp32 when the map is bf16.
 from dataclasses import dataclass
 
 import torch
-from detectron2.layers import ROIAlign
-from torch import Tensor
+from detectron2.layers import ROIAlign, cat
+from detectron2.structures import Boxes
+from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,18 @@ class BoxGrid:
         columns = self.columns[:, None, ::stride].to(features.dtype)
         strips = rows.flatten(0, 1) @ features[0].permute(1, 2, 0).reshape(height, -1)
         return (columns @ strips.view(*rows.shape[:2], width, channels)).permute(0, 3, 1, 2)
+
+
+class MatrixPooler(nn.Module):
+    """Stands in for a `ROIPooler` that has one level."""
+
+    def __init__(self, align: ROIAlign) -> None:
+        super().__init__()
+        self.align = align
+
+    def forward(self, features: list[Tensor], boxes: list[Boxes]) -> Tensor:
+        pairs = zip(features[0].split(1), boxes, strict=True)
+        return cat([BoxGrid.of(own.tensor, x, self.align).pool(x) for x, own in pairs])
 
 
 def _shares(start: Tensor, end: Tensor, bins: int, cells: int, align: ROIAlign) -> Tensor:

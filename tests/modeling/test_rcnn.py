@@ -10,6 +10,7 @@ from tests.tiny import FPN, MASKS, VIT, assert_same_instances, picture, tiny_con
 MANY_BOXES = {"MODEL.RPN.POST_NMS_TOPK_TEST": 100, "MODEL.RPN.NMS_THRESH": 0.95}
 FEW_BOXES = {"MODEL.RPN.POST_NMS_TOPK_TEST": 1}
 CAFFE = {"MODEL.RESNETS.STRIDE_IN_1X1": True, "MODEL.ROI_BOX_HEAD.POOLER_TYPE": "ROIAlign"}
+ONE_LEVEL = FPN | {"MODEL.ROI_HEADS.IN_FEATURES": ["p4"]}
 DETECTION_LOSSES = {"loss_cls", "loss_box_reg", "loss_rpn_cls", "loss_rpn_loc"}
 
 
@@ -25,7 +26,7 @@ def test_detections_match_stock_detectron2(variant):
             assert differing.float().mean() < 1e-3
 
 
-@pytest.mark.parametrize("variant", [{}, CAFFE, FPN])
+@pytest.mark.parametrize("variant", [{}, CAFFE, FPN, ONE_LEVEL])
 def test_losses_and_gradients_match_stock_detectron2(variant):
     cfg = tiny_config("baseline", variant)
     model = tiny_model(cfg)

@@ -7,10 +7,10 @@ weights are random, which does not change the time. The plain loops are the test
 """
 
 import argparse
-import resource
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -140,7 +140,8 @@ def _peak_memory(device: str, inner_steps: int) -> float:
     training_step(model, [picture(size=SIZE, labelled=True)])
     if model.device.type == "cuda":
         return torch.cuda.max_memory_allocated() / 2**30
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    # Not getrusage, whose peak a process inherits from its parent.
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
 
 
 def memory(device: str, rounds: int) -> Iterator[Row]:

@@ -1,8 +1,10 @@
 """SGA: make the backbone's stages blind to the domain, guided by how far apart each pair is."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -39,12 +41,11 @@ def hardness(source: Tensor, target: Tensor, bandwidth: float) -> Tensor:
     Each channel is normalised over both pictures together and without parameters. A norm of
     each picture alone would erase the difference, and a learnt scale could shrink it.
     """
-    maps = [x.to(torch.promote_types(x.dtype, torch.float32)) for x in (source, target)]
-    mean = sum(x.mean((0, 2, 3), keepdim=True) for x in maps) / 2
-    maps = [x - mean for x in maps]
-    variance = sum(x.square().mean((0, 2, 3)) for x in maps) / 2
-    difference = maps[0].relu().mean((0, 2, 3)) - maps[1].relu().mean((0, 2, 3))
-    distance = (difference.square() / (variance + 1e-5)).mean()
+    cells = [x.permute(0, 2, 3, 1).flatten(0, 2) for x in (source, target)]
+    both = torch.cat(cells).to(torch.promote_types(source.dtype, torch.float32))
+    active = F.batch_norm(both, None, None, training=True).relu_()
+    first, second = (part.mean(0) for part in active.split([len(x) for x in cells]))
+    distance = (first - second).square().mean()
     return 2 - 2 * torch.exp(-distance / (2 * bandwidth**2))
 
 
@@ -66,7 +67,9 @@ class _ReverseGradient(torch.autograd.Function):
         return gradient * -ctx.factor, None
 
 
-class _InstanceNorm(nn.InstanceNorm2d):
+class _InstanceNorm(nn.GroupNorm):
+    """As one group a channel, which unlike `InstanceNorm2d` keeps a channels-last layout."""
+
     def forward(self, x: Tensor) -> Tensor:
         if x[0, 0].numel() == 1:  # normalising a single cell would leave nothing of it
             return x * self.weight[:, None, None] + self.bias[:, None, None]
@@ -81,7 +84,7 @@ class Discriminator(nn.Sequential):
         layers: list[nn.Module] = []
         for before, after in zip([shape.channels, *widths], widths, strict=False):
             conv = nn.Conv2d(before, after, 3, stride=2, padding=1, bias=False)
-            layers += [conv, _InstanceNorm(after, affine=True), nn.ReLU()]
+            layers += [conv, _InstanceNorm(after, after), nn.ReLU()]
         super().__init__(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 2))
 
 
@@ -134,15 +137,15 @@ class StageAligner(nn.Module):
     def capture(self, backbone: Backbone, size: Sequence[int]) -> Iterator[dict[str, Tensor]]:
         """Collect the stages' maps of one backbone call, cut to an image of `size` (H, W)."""
         maps: dict[str, Tensor] = {}
+
+        def keep(name: str, cells: tuple[int, ...], _: nn.Module, __: tuple, x: Tensor) -> None:
+            maps[name] = x if x.shape[2:] == cells else x[..., : cells[0], : cells[1]]
+
         with ExitStack() as hooks:
             for name, stride in self.strides.items():
-                rows, columns = (slice(-(-side // stride)) for side in size)
-
-                def keep(*call: Any, name: str = name, cut: tuple = (..., rows, columns)) -> None:
-                    maps[name] = call[-1][cut]
-
                 stage = trunk_of(backbone).get_submodule(name)
-                hooks.enter_context(stage.register_forward_hook(keep))
+                cells = tuple(math.ceil(side / stride) for side in size)
+                hooks.enter_context(stage.register_forward_hook(partial(keep, name, cells)))
             yield maps
 
     def compare(self, source: dict[str, Tensor], target: dict[str, Tensor]) -> StagePair:

@@ -20,8 +20,8 @@ def numpy_hardness(source, target, bandwidth):
     source, target = (
         x.detach().double().numpy()[0].reshape(x.shape[1], -1).T for x in (source, target)
     )
-    mean = (source.mean(0) + target.mean(0)) / 2
-    variance = (((source - mean) ** 2).mean(0) + ((target - mean) ** 2).mean(0)) / 2
+    both = np.concatenate([source, target])
+    mean, variance = both.mean(0), both.var(0)
     a, b = (np.maximum((x - mean) / np.sqrt(variance + 1e-5), 0).mean(0) for x in (source, target))
 
     def kernel(x, y):

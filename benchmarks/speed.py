@@ -7,7 +7,7 @@ weights are random, which does not change the time. The plain loops are the test
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -38,8 +38,10 @@ def build(name: str, device: str, *settings: dict) -> tuple[Any, Any]:
     return cfg, tiny_model(cfg)
 
 
-def compare(jobs: dict[str, Callable], rounds: int, *pairs: tuple[str, str]) -> Iterator[Row]:
-    seconds = interleave(jobs, rounds)
+def compare(
+    jobs: Mapping[str, Callable], rounds: int, *pairs: tuple[str, ...], warm_up: bool = True
+) -> Iterator[Row]:
+    seconds = interleave(jobs, rounds, warm_up)
     for ours, theirs in pairs:
         if ours in jobs and theirs in jobs:
             both = f"{median(seconds[ours]):.3g} / {median(seconds[theirs]):.3g} s"

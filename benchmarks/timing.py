@@ -21,20 +21,23 @@ def hardware(device: torch.device) -> str:
     )
 
 
-def interleave(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
-    """Each job's seconds in each round, after a round of warm-up."""
+def interleave(
+    jobs: Mapping[str, Callable[[], object]], rounds: int, warm_up: bool = True
+) -> dict[str, list[float]]:
+    """Each job's seconds in each round."""
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
-    for _ in range(rounds + 1):
+    for _ in range(rounds + warm_up):
         for name, job in jobs.items():
             start = time.perf_counter()
             job()
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
             seconds[name].append(time.perf_counter() - start)
-    return {name: values[1:] for name, values in seconds.items()}
+    return {name: values[-rounds:] for name, values in seconds.items()}
 
 
 def ratio(numerators: Sequence[float], denominators: Sequence[float]) -> str:
     """The median of the rounds' ratios, and their range."""
     ratios = [a / b for a, b in zip(numerators, denominators, strict=True)]
-    return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+    spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
+    return f"{statistics.median(ratios):.2f}x{spread}"

@@ -64,7 +64,7 @@ def last_checkpoint(folder: str | Path) -> str | None:
 
 def saved_config(weights: str) -> dict:
     """The flat config inside one of our checkpoints; empty for any other weights."""
-    if not weights or is_backbone_only(weights):
+    if not weights or is_backbone_only(weights) or weights.endswith(".pkl"):
         return {}
     checkpoint = read_checkpoint(weights)
     return checkpoint["config"] if "format_version" in checkpoint else {}
@@ -129,6 +129,7 @@ def load_weights(
             f"{k} {tuple(state[k].shape)} for {tuple(own[k].shape)}" for k in misshapen
         ],
         "are missing": [k for k in needed if k not in misshapen and not _has(k, _LEFTOVERS)],
+        "are not finite": [k for k, v in fitting.items() if not v.isfinite().all()],
         "are left over": [k for k in unused if not _has(k, _BRANCHES + _LEFTOVERS)],
     }
     if found := [f"{len(v)} {kind}, such as {v[0]}" for kind, v in problems.items() if v]:

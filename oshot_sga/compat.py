@@ -4,7 +4,7 @@ from inspect import signature
 
 import torch.distributed as dist
 from detectron2.config import get_cfg
-from detectron2.engine import SimpleTrainer
+from detectron2.engine import SimpleTrainer, TrainerBase
 from detectron2.utils import comm
 
 from oshot_sga.config import flatten
@@ -33,6 +33,12 @@ def write_metrics(losses: dict, data_time: float, iteration: int) -> None:
     """Put the mean of all workers' losses into the event storage."""
     takes_iteration = "cur_iter" in signature(SimpleTrainer.write_metrics).parameters
     SimpleTrainer.write_metrics(losses, data_time, *[iteration] * takes_iteration)
+
+
+def after_backward(trainer: TrainerBase) -> None:
+    """Only main's hooks have this call."""
+    if hasattr(trainer, "after_backward"):
+        trainer.after_backward()
 
 
 def create_local_process_group(workers_per_machine: int) -> None:

@@ -1,5 +1,8 @@
 """Our config keys and their defaults. docs/config.md is generated from the comments here."""
 
+from functools import reduce
+from operator import getitem
+
 from detectron2.config import CfgNode
 
 #: The keys of the update rule, which meta-training and test-time adaptation share.
@@ -128,7 +131,7 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     # `fp32`, `bf16`, or `auto`: bf16 where the hardware makes it faster.
     cfg.TEST.ADAPT.PRECISION = "auto"
     # The inner loop's step size (alpha in Algorithms 1 and 2).
-    cfg.TEST.ADAPT.LR = 2e-4
+    cfg.TEST.ADAPT.LR = 3e-4
     # Its momentum, which starts from rest on every picture.
     cfg.TEST.ADAPT.MOMENTUM = 0.9
     # Its weight decay.
@@ -149,6 +152,8 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.TEST.ADAPT.LABEL_THRESHOLD = 0.5
     # `views`: the sizes to detect at, relative to the input. The first is also mirrored.
     cfg.TEST.ADAPT.VIEW_SCALES = (1.0,)
+    # Any keys below it are accepted, for methods of your own.
+    cfg.TEST.ADAPT.OPTIONS = CfgNode(new_allowed=True)
 
 
 def with_our_keys(cfg: CfgNode) -> CfgNode:
@@ -175,6 +180,23 @@ def last_phase_start(cfg: CfgNode) -> int:
     """The first iteration of the last phase, which even the shortest schedule reaches."""
     total = cfg.SOLVER.MAX_ITER
     return total if cfg.META.START >= 1 else min(round(cfg.META.START * total), total - 1)
+
+
+def has_last_phase(cfg: CfgNode) -> bool:
+    """Whether training changes at `last_phase_start`."""
+    return cfg.META.START < 1 and (cfg.META.INNER_STEPS > 0 or tuple(cfg.META.VIEWS) != ("plain",))
+
+
+def set_key(cfg: CfgNode, key: str, value: object) -> None:
+    *parents, leaf = key.split(".")
+    reduce(getitem, parents, cfg)[leaf] = value
+
+
+def differ(old: object, new: object) -> bool:
+    """Whether two config values differ. YAML turns tuples into lists, which is no change."""
+    if isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        return len(old) != len(new) or any(map(differ, old, new))
+    return old != new
 
 
 def flatten(tree: dict, prefix: str = "") -> dict:

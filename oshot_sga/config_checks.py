@@ -12,6 +12,7 @@ from oshot_sga.errors import UserError
 
 _CHOICES = {
     "INPUT.FORMAT": ("RGB", "BGR"),
+    "MODEL.LOAD_PROPOSALS": (False,),
     "MODEL.RESNETS.DEPTH": (18, 34, 50, 101, 152),
     "MODEL.ROTATION.HEAD": ("auto", "res5", "linear"),
     "MODEL.ROTATION.TURNS": ("step", "box"),
@@ -47,6 +48,8 @@ _POSITIVE = (
     "SOLVER.IMS_PER_BATCH",
     "SOLVER.MAX_ITER",
     "TEST.ADAPT.VIEW_SCALES",
+    "INPUT.MAX_SIZE_TEST",
+    "INPUT.MAX_SIZE_TRAIN",
 )
 _NOT_NEGATIVE = (
     "DATALOADER.NUM_WORKERS",
@@ -62,6 +65,12 @@ _NOT_NEGATIVE = (
 def check_config(cfg: CfgNode) -> None:
     """Raise one `UserError` that lists every unusable value."""
     if problems := [*_bad_values(cfg), *_bad_device(cfg.MODEL.DEVICE)]:
+        raise UserError("\n".join(problems))
+
+
+def check_adaptation(cfg: CfgNode) -> None:
+    """The same for TEST.ADAPT alone, which is all that matters once a model is built."""
+    if problems := [each for each in _bad_values(cfg) if each.startswith("TEST.ADAPT.")]:
         raise UserError("\n".join(problems))
 
 
@@ -87,6 +96,20 @@ def _bad_values(cfg: CfgNode) -> Iterator[str]:
         yield 'DATASETS.SYNONYMS must hold groups, such as (("motorbike", "motorcycle"),).'
     if list(cfg.SOLVER.STEPS) != sorted(set(cfg.SOLVER.STEPS)):
         yield f"SOLVER.STEPS is {cfg.SOLVER.STEPS}; they must rise."
+    if not all(
+        isinstance(name, str)
+        for name in (
+            *cfg.MODEL.CLASS_NAMES,
+            *cfg.DATASETS.TEST,
+            *cfg.DATASETS.TRAIN,
+            *cfg.DATASETS.TARGET,
+        )
+    ):
+        yield "MODEL.CLASS_NAMES and the DATASETS keys must hold names in quotes."
+    if cfg.SEED >= 2**32:
+        yield f"SEED is {cfg.SEED}; it must be below 2**32."
+    if cfg.SGA.SAMPLING and cfg.MODEL.RESNETS.NORM not in ("FrozenBN", "GN"):
+        yield "SGA.SAMPLING needs MODEL.RESNETS.NORM FrozenBN or GN, which rejections cannot move."
     resnet = cfg.MODEL.RESNETS
     if resnet.DEPTH < 50 and resnet.RES2_OUT_CHANNELS != 64:
         yield f"ResNet-{resnet.DEPTH} needs MODEL.RESNETS.RES2_OUT_CHANNELS 64."

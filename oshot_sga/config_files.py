@@ -1,10 +1,9 @@
 """Building a config from its layers: the file, overlays, the checkpoint, then KEY VALUE pairs."""
 
 import ast
+import logging
 from collections.abc import Sequence
 from difflib import get_close_matches
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,14 @@ import yaml
 from detectron2.config import CfgNode, get_cfg
 
 from oshot_sga import compat
-from oshot_sga.checkpoint import last_checkpoint, saved_config
-from oshot_sga.config import INNER_LOOP_KEYS, add_oshot_sga_config, flatten
+from oshot_sga.checkpoint import last_checkpoint
+from oshot_sga.config import INNER_LOOP_KEYS, add_oshot_sga_config, differ, flatten, set_key
 from oshot_sga.config_checks import check_config
+from oshot_sga.config_inheritance import ARCHITECTURE, inherited, starting_config
 from oshot_sga.errors import UserError
 from oshot_sga.pretrained import is_backbone_only
+
+logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parent
 #: Inside the package in a wheel, beside it in a checkout.
@@ -28,17 +30,6 @@ STAND_INS = {
     "MODEL.META_ARCHITECTURE": ("GeneralizedRCNN", "CrossDomainRCNN"),
     "MODEL.ROI_HEADS.NAME": ("Res5ROIHeads", "CrossDomainRes5ROIHeads"),
 }
-_FIXED_BY_CHECKPOINT = ("MODEL.", "INPUT.", "SGA.STAGES")
-_NEVER_FIXED = ("MODEL.DEVICE", "MODEL.WEIGHTS", "MODEL.NEW_CLASSES")
-_CHOSEN_BY_A_NEW_RUN = (
-    "INPUT.STRONG_VIEW",
-    "INPUT.ZOOM_IN",
-    "MODEL.BACKBONE.FREEZE_AT",
-    "MODEL.CLASS_NAMES",
-    "MODEL.META_ARCHITECTURE",
-    "MODEL.ROTATION.LOSS_WEIGHT",
-    "SGA.STAGES",
-)
 
 
 def load_config(
@@ -64,26 +55,27 @@ def load_config(
     add_oshot_sga_config(cfg)
     if config_file:
         _merge(cfg, _read(config_file), str(config_file))
+    chosen = set(given)
     for overlay in overlays:
         values = _read(overlay)
         if cfg.MODEL.WEIGHTS and not is_backbone_only(cfg.MODEL.WEIGHTS):
             values.pop("MODEL.WEIGHTS", None)
         _merge(cfg, values, str(overlay))
+        chosen |= values.keys()
     _merge(cfg, given, "the command line")
     if use_last_checkpoint:
         cfg.MODEL.WEIGHTS = last_checkpoint(cfg.OUTPUT_DIR) or cfg.MODEL.WEIGHTS
 
-    saved = saved_config(cfg.MODEL.WEIGHTS)
+    saved = starting_config(cfg, training)
     if not config_file and not saved and not training:
         raise UserError(
             f"{cfg.MODEL.WEIGHTS or 'MODEL.WEIGHTS'} is not a checkpoint of this package, so it "
             "does not say what model it is. Give its config file too, and its class names."
         )
-    fixed = _fixed_by(saved, training, with_inner_loop=not config_file and not overlays)
-    known = flatten(cfg)
-    _merge(cfg, {k: v for k, v in fixed.items() if k in known and k not in given}, "the checkpoint")
-    if not training and not config_file:
-        cfg.SEED = cfg.SEED if "SEED" in given else saved.get("SEED", 0)
+    _follow_checkpoint(cfg, saved, given, training)
+    if saved and not training:
+        defaults = ("SEED", *(() if config_file else INNER_LOOP_KEYS))
+        _merge(cfg, {key: saved[key] for key in defaults if key not in chosen}, "the checkpoint")
 
     for key, (stock, ours) in STAND_INS.items():
         if flatten(cfg)[key] == stock:
@@ -109,10 +101,18 @@ def stock_config(cfg: CfgNode) -> CfgNode | None:
     return stock
 
 
-def _fixed_by(saved: dict, training: bool, with_inner_loop: bool) -> dict:
-    fixed = _FIXED_BY_CHECKPOINT + (INNER_LOOP_KEYS if with_inner_loop else ())
-    free = _NEVER_FIXED + (_CHOSEN_BY_A_NEW_RUN if training else ())
-    return {key: value for key, value in saved.items() if key.startswith(fixed) and key not in free}
+def _follow_checkpoint(cfg: CfgNode, saved: dict, given: dict, training: bool) -> None:
+    own = flatten(cfg)
+    for key in given.keys() & saved.keys():
+        if key.startswith(ARCHITECTURE) and differ(saved[key], own[key]):
+            raise UserError(
+                f"The weights in {cfg.MODEL.WEIGHTS} do not fit {key} {own[key]}: they were "
+                f"trained with {saved[key]}. Leave that key out."
+            )
+    values = {k: v for k, v in inherited(cfg, saved, training).items() if k not in given}
+    if training and values:
+        logger.info("The model and its input are those of %s", cfg.MODEL.WEIGHTS)
+    _merge(cfg, values, "the checkpoint")
 
 
 def _read(name: str | Path) -> dict:
@@ -135,13 +135,12 @@ def _read(name: str | Path) -> dict:
 def _merge(cfg: CfgNode, values: dict, source: str) -> None:
     known = flatten(cfg)
     for key, value in values.items():
-        if key not in known:
+        if key not in known and str(key).rpartition(".")[0] != "TEST.ADAPT.OPTIONS":
             close = get_close_matches(str(key), known, n=1)
             hint = f" Did you mean {close[0]}?" if close else ""
             raise UserError(f"{key} in {source} is not a config key.{hint}")
-        *parents, leaf = key.split(".")
-        default = None if key == "TEST.ADAPT.STEPS" else known[key]
-        reduce(getitem, parents, cfg)[leaf] = _convert(value, default, f"{key} in {source}")
+        default = None if key == "TEST.ADAPT.STEPS" else known.get(key)
+        set_key(cfg, key, _convert(value, default, f"{key} in {source}"))
     if "SOLVER.MAX_ITER" in values:
         _stretch_schedule(cfg, known["SOLVER.MAX_ITER"], values)
 
@@ -163,7 +162,9 @@ def _convert(value: Any, default: Any, where: str) -> Any:
         return type(default)(value if isinstance(value, list | tuple) else [value])
     if type(default) is float and type(value) is int:
         return float(value)
-    if default is not None and value is not None and type(value) is not type(default):
+    if value is None and ".WEIGHT_DECAY_" in where:
+        return None  # Detectron2 then uses SOLVER.WEIGHT_DECAY
+    if default is not None and type(value) is not type(default):
         raise UserError(f"{where} is {value!r}; it must be of type {type(default).__name__}.")
     return value
 

@@ -30,14 +30,23 @@ def start_logging(file: Path | None = None) -> None:
         logger.setLevel(level if comm.is_main_process() else logging.ERROR)
 
 
-def run_command(command: Callable[..., int | None], *args: Any) -> int:
+def _print_failure(message: str, status: int) -> None:
+    print(message, file=sys.stderr)
+
+
+def run_command(
+    command: Callable[..., int | None],
+    *args: Any,
+    report: Callable[[str, int], None] = _print_failure,
+) -> int:
     """Run `command` and return its exit status; an expected failure becomes one message."""
     start_logging()
     warnings.filterwarnings("ignore", "torch.meshgrid")  # from Detectron2's anchors
     try:
         return command(*args) or 0
     except (ReportedError, OSError) as error:
-        print(f"oshot-sga: {error}", file=sys.stderr)
-        return getattr(error, "exit_status", UserError.exit_status)
+        status = getattr(error, "exit_status", UserError.exit_status)
+        report(f"oshot-sga: {error}", status)
+        return status
     except KeyboardInterrupt:
         return 130

@@ -1,5 +1,8 @@
 """The errors that the command line shows as one message, without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class ReportedError(Exception):
     """Ends a command with its message and `exit_status`."""
@@ -23,3 +26,14 @@ class Interrupted(ReportedError):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.exit_status = 128 + signal_number
+
+
+@contextmanager
+def building(what: str) -> Iterator[None]:
+    """Detectron2 rejects a bad config with bare assertions and lookups; name it as the cause."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (AssertionError, LookupError, ValueError) as error:
+        raise UserError(f"The config's {what} cannot be built: {error!r}.") from error

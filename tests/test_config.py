@@ -1,3 +1,5 @@
+import re
+import runpy
 import subprocess
 import sys
 
@@ -7,9 +9,10 @@ from detectron2 import model_zoo
 from detectron2.config import get_cfg
 from detectron2.modeling import build_model
 
-from oshot_sga import UserError, add_oshot_sga_config, load_config
+from oshot_sga import AdaptivePredictor, Trainer, UserError, add_oshot_sga_config, load_config
 from oshot_sga.config import flatten, last_phase_start, step_counts
 from oshot_sga.config_files import SHIPPED
+from tests.tiny import tiny_config
 from tests.trees import write_text
 
 NAMES = sorted(str(file.relative_to(SHIPPED))[:-5] for file in SHIPPED.rglob("*.yaml"))
@@ -72,6 +75,7 @@ def test_the_papers_schedule_keeps_its_shape_at_any_length():
         ("DATASETS.TEST", '("a")', ("a",)),
         ("META.SECOND_ORDER", "false", False),
         ("OUTPUT_DIR", "2024", "2024"),
+        ("TEST.ADAPT.OPTIONS.WEIGHT", "0.5", 0.5),
     ],
 )
 def test_values_are_read_as_people_type_them(key, text, value):
@@ -88,6 +92,9 @@ def test_values_are_read_as_people_type_them(key, text, value):
         (["TEST.ADAPT.STEPS", "five"], "a count"),
         (["TEST.ADAPT.PRECISION", "fp16"], "auto, fp32, bf16"),
         (["SOLVER.MAX_ITER", "many"], "type int"),
+        (["SOLVER.BASE_LR", "None"], "type float"),
+        (["MODEL.CLASS_NAMES", "(1, 2)"], "in quotes"),
+        (["SEED", "20270102104800"], "below"),
         (["SOLVER.STEPS", "(9, 3)"], "rise"),
         (["DATASETS.TEST", "(a, b)"], "write a list as"),
         (["MODEL.META_ARCHITECTURE", "Rotation"], "RotationRCNN"),
@@ -156,3 +163,35 @@ def test_a_checkpoint_fixes_the_model_and_the_config_the_adaptation(save_detecto
         50,
         1,
     )
+
+
+def test_a_config_for_the_same_architecture_keeps_its_own_settings(save_detector):
+    cfg = tiny_config("sga", {"MODEL.WEIGHTS": save_detector("baseline")})
+    assert cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST == 0.3
+    with pytest.raises(UserError, match=r"do not fit INPUT\.FORMAT"):
+        tiny_config("sga", {"MODEL.WEIGHTS": cfg.MODEL.WEIGHTS, "INPUT.FORMAT": "BGR"})
+
+
+def test_a_data_overlay_leaves_the_checkpoints_step_size_and_seed(save_detector):
+    opts = ["MODEL.WEIGHTS", save_detector("oshot", {"SEED": 7})]
+    cfg = load_config(None, ["datasets/voc_to_comic"], opts, training=False)
+    assert (cfg.TEST.ADAPT.LR, cfg.SEED) == (0.01, 7)
+    assert load_config("oshot", opts=opts, training=False).SEED == 7
+
+
+def test_a_config_made_by_hand_is_checked_and_follows_its_checkpoint(save_detector):
+    cfg = tiny_config("oshot")
+    cfg.MODEL.WEIGHTS = save_detector("oshot", {"INPUT.FORMAT": "BGR"})
+    cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = 0.5
+    used = AdaptivePredictor(cfg).cfg
+    assert (used.INPUT.FORMAT, used.MODEL.ROI_HEADS.SCORE_THRESH_TEST) == ("BGR", 0.5)
+    cfg.SOLVER.OPTIMIZER = "SGD"
+    with pytest.raises(UserError, match="sgd, adamw"):
+        Trainer(cfg)
+
+
+def test_the_reference_lists_every_key_as_the_code_describes_it():
+    table = runpy.run_path(str(SHIPPED.parent / "tools/config_reference.py"))["table"]()
+    assert table in (SHIPPED.parent / "docs/config.md").read_text()
+    for key in flatten(load_config("oshot")).keys() - flatten(get_cfg()).keys():
+        assert re.search(rf"\| `{key}` \| .+ \| \S.* \|", table)

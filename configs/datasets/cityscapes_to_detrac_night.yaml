@@ -6,8 +6,4 @@ DATASETS:
   TEST: ("detrac_night_test",)
 MODEL:
   CLASS_NAMES: ("car",)
-SOLVER:
-  MAX_ITER: 30000
-  STEPS: ()
-SGA:
-  EPOCH: 0.3333
+# The paper trains this pair with sizes/30k.

@@ -6,8 +6,4 @@ DATASETS:
   TEST: ("kitti_train",)
 MODEL:
   CLASS_NAMES: ("car",)
-SOLVER:
-  MAX_ITER: 30000
-  STEPS: ()
-SGA:
-  EPOCH: 0.3333
+# The paper trains this pair with sizes/30k.

@@ -5,8 +5,4 @@ DATASETS:
   TEST: ("cityscapes_val",)
 MODEL:
   CLASS_NAMES: ("car",)
-SOLVER:
-  MAX_ITER: 30000
-  STEPS: ()
-SGA:
-  EPOCH: 0.3333
+# The paper trains this pair with sizes/30k.

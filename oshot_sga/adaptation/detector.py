@@ -14,7 +14,8 @@ from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from oshot_sga.adaptation.method import ADAPTATION_REGISTRY, Adaptation, Detect
-from oshot_sga.config import step_counts
+from oshot_sga.config import step_counts, with_our_keys
+from oshot_sga.config_checks import check_adaptation
 from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN, InnerLoop, Step
 from oshot_sga.modeling.layers import bf16, bf16_is_faster
@@ -63,7 +64,9 @@ class AdaptiveDetector(nn.Module):
         if not isinstance(model, GeneralizedRCNN):
             raise UserError(f"Only R-CNNs can adapt, not a {type(model).__name__}.")
         self.model = model if isinstance(model, CrossDomainRCNN) else CrossDomainRCNN.sharing(model)
-        self.cfg, self.training = cfg.clone(), model.training
+        self.cfg = cfg = with_our_keys(cfg)
+        check_adaptation(cfg)
+        self.training = model.training
         self.inner_loop, self.counts = InnerLoop.from_config(cfg), step_counts(cfg)
         names = choose_methods(cfg.TEST.ADAPT.METHOD, self.model)
         self.methods = [ADAPTATION_REGISTRY.get(name) for name in names]
@@ -80,13 +83,12 @@ class AdaptiveDetector(nn.Module):
         return f"Test-time method: {self.method}, on {self.model.device} in {precision}"
 
     def forward(self, batched_inputs: Sequence[dict]) -> list[dict]:
-        with (
-            _ONE_AT_A_TIME,
-            torch.inference_mode(False),
-            torch.no_grad(),
-            temporarily(self.model.modules(), training=False),
-        ):
-            return [self._process(x) for x in batched_inputs]
+        with _ONE_AT_A_TIME, torch.inference_mode(False), torch.no_grad():
+            outputs = []
+            for inputs in batched_inputs:
+                with temporarily(self.model.modules(), training=False, memo={}):
+                    outputs.append(self._process(inputs))
+            return outputs
 
     def _process(self, inputs: dict) -> dict:
         pixels = inputs["image"].to("cpu", torch.uint8).contiguous().numpy()
@@ -103,7 +105,7 @@ class AdaptiveDetector(nn.Module):
             except FloatingPointError as error:
                 fell_back = True
                 name = inputs.get("file_name", "an image")
-                logger.warning("Adaptation diverged on %s (%s); it stays unadapted", name, error)
+                logger.warning("Adaptation diverged on %s, which stays unadapted: %s", name, error)
 
         output: dict = {"fell_back": fell_back}
         if missing := [count for count in self.counts if count not in found]:
@@ -154,7 +156,7 @@ class AdaptiveDetector(nn.Module):
             present = [term for term in terms if term is not None]
             total = torch.stack(present).sum() if present else None
             if total is not None and not total.isfinite():
-                raise FloatingPointError(f"the loss of step {step.index + 1} is not finite")
+                raise FloatingPointError(f"the loss of step {step.index + 1} is not finite.")
             return total
 
         return self.inner_loop.descend(self.model, weights, loss, self.inner_loop.plan(steps, seed))

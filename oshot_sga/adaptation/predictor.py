@@ -8,8 +8,9 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from oshot_sga.adaptation.detector import AdaptiveDetector
-from oshot_sga.config import step_counts, with_our_keys
+from oshot_sga.config import step_counts
 from oshot_sga.config_files import load_config
+from oshot_sga.config_inheritance import settled
 from oshot_sga.data import read_picture
 from oshot_sga.data.mapper import Mapper
 from oshot_sga.errors import UserError
@@ -25,7 +26,7 @@ class AdaptivePredictor:
     """
 
     def __init__(self, cfg: CfgNode) -> None:
-        self.cfg = with_our_keys(cfg)
+        self.cfg = settled(cfg, training=False)
         self.cfg.TEST.ADAPT.STEPS = step_counts(self.cfg)[-1]
         model, self.class_names = load_detector(self.cfg)
         self.model = AdaptiveDetector(self.cfg, model)
@@ -40,8 +41,10 @@ class AdaptivePredictor:
 
     def __call__(self, picture: np.ndarray | str | Path) -> dict:
         """The output of `AdaptiveDetector` for a file, or an (H, W, 3) array in BGR order."""
-        if not isinstance(picture, np.ndarray):
+        if isinstance(picture, str | Path):
             return self.detect_rgb(read_picture(picture), str(picture))
+        if not isinstance(picture, np.ndarray):
+            raise UserError(f"Expected a path or a BGR array, but got a {type(picture).__name__}.")
         if picture.ndim != 3 or picture.shape[2] != 3 or picture.dtype != np.uint8:
             raise UserError(f"Expected (H, W, 3) uint8, but got {picture.shape} {picture.dtype}.")
         return self.detect_rgb(picture[:, :, ::-1])

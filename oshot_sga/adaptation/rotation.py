@@ -17,7 +17,9 @@ class Rotation(Adaptation):
 
     @staticmethod
     def obstacle(model: CrossDomainRCNN) -> str | None:
-        return "it has no trained rotation head" if model.rotation_head is None else None
+        if model.rotation_head is None:
+            return "it has no trained rotation head"
+        return None if model.trainable("backbone") else "all of its backbone is frozen"
 
     @cached_property
     def _loss(self) -> Loss:

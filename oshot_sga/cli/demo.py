@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from tabulate import tabulate
 
+from oshot_sga.config import step_counts
 from oshot_sga.config_files import load_config
 from oshot_sga.data import read_record
 from oshot_sga.data.drawing import draw_boxes
@@ -33,6 +34,7 @@ def run(args: Namespace) -> None:
         cfg = trainer.cfg.clone()
         cfg.defrost()
         cfg.DATASETS.TEST, cfg.TEST.ADAPT.METHOD = (dataset,), method
+        cfg.TEST.ADAPT.STEPS = [0, step_counts(cfg)[-1]]
         cfg.OUTPUT_DIR = str(folder / method)
         results = Tester(cfg, trainer.data.classes).evaluate(trainer.detector)
         return {"method": results["method"], **results["datasets"][dataset]}

@@ -20,4 +20,7 @@ def import_all(names: Sequence[str]) -> None:
             raise UserError(f"--import {name}: no such module or file.")
         if path.suffix == ".py" and not (found.origin and path.samefile(found.origin)):
             raise UserError(f"--import {name}: another module is called {module}. Rename the file.")
-        import_module(module)
+        try:
+            import_module(module)
+        except ModuleNotFoundError as error:
+            raise UserError(f"--import {name}: {error}.") from error

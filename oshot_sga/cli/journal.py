@@ -18,7 +18,7 @@ class Journal:
         first = next(lines, None)
         if first not in (None, job):
             raise UserError(
-                f"{path} holds an unfinished run with other weights, settings or pictures. "
+                f"{path} holds an unfinished run with other weights or settings. "
                 "Finish that one, delete the file, or choose another --output."
             )
         #: The file names of the pictures that an earlier run finished.
@@ -31,10 +31,13 @@ class Journal:
     def add(self, file_name: str, entries: list[dict]) -> None:
         self._append({"file_name": file_name, "entries": entries})
 
-    def entries(self) -> Iterator[dict]:
-        lines = self._lines()
+    def entries(self, records: list[dict]) -> Iterator[dict]:
+        """Those of `records`, under their ids: a rerun may have gained or lost pictures."""
+        ids, lines = {record["file_name"]: record["image_id"] for record in records}, self._lines()
         next(lines)
-        return (entry for line in lines for entry in line["entries"])
+        for line in lines:
+            if line["file_name"] in ids:
+                yield from (x | {"image_id": ids[line["file_name"]]} for x in line["entries"])
 
     def _append(self, value: object) -> None:
         with self.path.open("a", encoding="ascii", newline="\n") as file:

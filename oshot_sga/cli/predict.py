@@ -40,9 +40,7 @@ def run(args: Namespace) -> int:
         raise UserError(f"{args.weights} has no class names. List them in a file for --classes.")
     logger.info(predictor.model.describe())
 
-    journal = Journal(
-        output / "predictions.unfinished.jsonl", _fingerprint(cfg, records, args.draw)
-    )
+    journal = Journal(output / "predictions.unfinished.jsonl", _fingerprint(cfg, args.draw))
     if journal.done:
         logger.info("Going on after the %d pictures of an earlier run", len(journal.done))
     root = os.path.commonpath([_absolute(record).parent for record in records])
@@ -68,7 +66,7 @@ def run(args: Namespace) -> int:
                     _save_drawing(picture, instances, names, path)
                 journal.add(record["file_name"], to_entries(instances, record, names))
     finally:
-        write_predictions(output / "predictions.json", journal.entries())
+        write_predictions(output / "predictions.json", journal.entries(records))
     journal.path.unlink()
     print(
         f"{output / 'predictions.json'}: {len(records) - skipped} pictures, {skipped} skipped, "
@@ -110,9 +108,9 @@ def _absolute(record: dict) -> Path:
     return Path(os.path.abspath(record["file_name"]))  # noqa: PTH100
 
 
-def _fingerprint(cfg: CfgNode, records: list[dict], draw: bool) -> str:
+def _fingerprint(cfg: CfgNode, draw: bool) -> str:
     weights = Path(PathManager.get_local_path(cfg.MODEL.WEIGHTS)).stat()
-    job = cfg.dump(), weights.st_size, weights.st_mtime_ns, records, draw
+    job = cfg.dump(), weights.st_size, weights.st_mtime_ns, str(Path.cwd()), draw
     return hashlib.sha256(ascii(job).encode()).hexdigest()
 
 

@@ -21,14 +21,29 @@ Batches = Generator[list[dict], None, None]
 
 
 def build_train_loader(
-    cfg: CfgNode, data: TrainingSet | None = None, *, start: int = 0, stream: str = "main"
+    cfg: CfgNode,
+    data: TrainingSet | None = None,
+    *,
+    start: int = 0,
+    stream: str = "main",
+    outlive_signals: bool = False,
 ) -> Batches:
     """This worker's batches from number `start` on; a target picture is under its pair's `target`.
 
     Args:
         data: the records, if they have been read already.
         stream: other names give other orders and pairings of the same pictures.
+        outlive_signals: the loader's processes ignore SIGTERM and Ctrl-C, so that a trainer can
+            save first. It must then `close()` the loader.
     """
+    if cfg.DATALOADER.SAMPLER_TRAIN != "TrainingSampler":
+        raise UserError("This loader only shuffles. Leave DATALOADER.SAMPLER_TRAIN as it is.")
+    data = data or TrainingSet.from_config(cfg)
+    if data.source and len(data.classes) != cfg.MODEL.ROI_HEADS.NUM_CLASSES:
+        raise UserError(
+            f"MODEL.ROI_HEADS.NUM_CLASSES is {cfg.MODEL.ROI_HEADS.NUM_CLASSES}, but the classes "
+            f"are {', '.join(data.classes)}."
+        )
     total, workers = cfg.SOLVER.IMS_PER_BATCH, comm.get_world_size()
     if total % workers:
         raise UserError(
@@ -36,8 +51,8 @@ def build_train_loader(
             "multiple, or set SOLVER.REFERENCE_WORLD_SIZE 1 to scale the whole schedule."
         )
     seed = cfg.SEED if cfg.SEED >= 0 else comm.shared_random_seed()
-    batches = _Batches(cfg, data or TrainingSet.from_config(cfg), derive_seed(int(seed), stream))
-    return _stream(batches, start, cfg.DATALOADER.NUM_WORKERS)
+    batches = _Batches(cfg, data, derive_seed(int(seed), stream))
+    return _stream(batches, start, cfg.DATALOADER.NUM_WORKERS, outlive_signals)
 
 
 class _Batches(Dataset):
@@ -75,9 +90,7 @@ def _shuffled(count: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(count)
 
 
-def _stream(batches: _Batches, start: int, processes: int) -> Batches:
-    # A trainer that catches signals to save first needs its loader to outlive them.
-    outlive = callable(signal.getsignal(signal.SIGTERM))
+def _stream(batches: _Batches, start: int, processes: int, outlive_signals: bool) -> Batches:
     loader = DataLoader(
         batches,
         batch_size=None,
@@ -85,7 +98,7 @@ def _stream(batches: _Batches, start: int, processes: int) -> Batches:
         num_workers=processes,
         collate_fn=_unchanged,
         generator=torch.Generator(),  # or starting it would take a number from the step's
-        worker_init_fn=_ignore_signals if outlive else None,
+        worker_init_fn=_ignore_signals if outlive_signals else None,
     )
     for batch in loader:
         if isinstance(batch, UserError):

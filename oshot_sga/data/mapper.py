@@ -34,11 +34,25 @@ class ZoomIn(T.Augmentation):
         return T.CropTransform(*corner.clip(0, frame - size).astype(int).tolist(), *size.tolist())
 
 
+class _NeverToNothing(T.Augmentation):
+    """A resize that leaves a very thin picture one pixel, where Detectron2's rounds to none."""
+
+    def __init__(self, resize: T.ResizeShortestEdge) -> None:
+        self.resize = resize
+
+    def get_transform(self, image: np.ndarray) -> T.Transform:
+        transform = self.resize.get_transform(image)
+        if isinstance(transform, T.ResizeTransform):
+            transform.new_h, transform.new_w = max(transform.new_h, 1), max(transform.new_w, 1)
+        return transform
+
+
 class Mapper:
     """Detectron2's `DatasetMapper` for boxes, on pictures as a viewer shows them."""
 
     def __init__(self, cfg: CfgNode, training: bool) -> None:
-        steps = detection_utils.build_augmentation(cfg, training)
+        resize, *flips = detection_utils.build_augmentation(cfg, training)
+        steps = [_NeverToNothing(resize), *flips]
         if training and cfg.INPUT.CROP.ENABLED:
             steps.insert(0, T.RandomCrop(cfg.INPUT.CROP.TYPE, cfg.INPUT.CROP.SIZE))
         if training and cfg.INPUT.ZOOM_IN:

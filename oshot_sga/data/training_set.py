@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 
+from oshot_sga.config_inheritance import starting_config
 from oshot_sga.data import Dataset, load_dataset, match_classes
 from oshot_sga.errors import UserError
 
@@ -21,13 +22,14 @@ class TrainingSet:
     target: list[dict]
 
     @classmethod
-    def from_config(cls, cfg: CfgNode, known_classes: Sequence[str] = ()) -> "TrainingSet":
+    def from_config(cls, cfg: CfgNode) -> "TrainingSet":
         """Read DATASETS.TRAIN, and DATASETS.TARGET without its labels if the method uses it.
 
-        The classes are MODEL.CLASS_NAMES, else the source's. If they are the `known_classes` of
-        the starting weights in another order, that order is kept.
+        The classes are MODEL.CLASS_NAMES, else the source's. If they are those of the
+        starting weights in another order, that order is kept.
         """
-        synonyms = cfg.DATASETS.SYNONYMS
+        synonyms, start = cfg.DATASETS.SYNONYMS, starting_config(cfg, training=True)
+        known_classes = () if cfg.MODEL.NEW_CLASSES else start.get("MODEL.CLASS_NAMES", ())
         sources = [load_dataset(spec) for spec in cfg.DATASETS.TRAIN]
         classes = list(cfg.MODEL.CLASS_NAMES) or _union(sources, synonyms) or list(known_classes)
         if known_classes:

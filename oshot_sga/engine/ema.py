@@ -11,6 +11,7 @@ from detectron2.structures import Instances
 from detectron2.utils.events import get_event_storage
 from torch import nn
 
+from oshot_sga.data.training_set import TrainingSet
 from oshot_sga.engine.teacher import FrozenTeacher, label_view
 from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN
@@ -21,7 +22,7 @@ Teacher = Callable[[dict], Instances]
 class EMAHook(HookBase):
     """Averages the model's weights and has a teacher label each target picture, for any trainer.
 
-    The average replaces the weights after the last step, so register it before a checkpointer.
+    The average replaces the weights after the last step.
     """
 
     @configurable
@@ -39,14 +40,15 @@ class EMAHook(HookBase):
         self.average: CrossDomainRCNN | None = None
 
     @classmethod
-    def from_config(cls, cfg: CfgNode) -> dict:
+    def from_config(cls, cfg: CfgNode, data: TrainingSet | None = None) -> dict:
         span, settings = cfg.SOLVER.AVERAGE_SPAN * cfg.SOLVER.MAX_ITER, cfg.SELF_TRAINING
         arguments = {"decay": max(1 - 1 / span, 0) if span else 0}
         if not settings.ENABLED:
             return arguments
         # Without source labels, a teacher that follows the student can collapse with it.
         if settings.TEACHER or not cfg.DATASETS.TRAIN:
-            return arguments | {"teacher": FrozenTeacher(cfg)}
+            classes = (data or TrainingSet.from_config(cfg)).classes
+            return arguments | {"teacher": FrozenTeacher(cfg, classes)}
         if not span:
             raise UserError("Self-training needs SOLVER.AVERAGE_SPAN or SELF_TRAINING.TEACHER.")
         return arguments | {"threshold": settings.THRESHOLD}
@@ -77,6 +79,8 @@ class EMAHook(HookBase):
             own.copy_(buffer)
         if self.trainer.iter + 1 == self.trainer.max_iter:
             self._model.load_state_dict(self.average.state_dict())
+            if hasattr(self.trainer, "checkpointer"):  # DefaultTrainer's hook has saved already
+                self.trainer.checkpointer.save("model_final", iteration=self.trainer.iter)
 
     def after_train(self) -> None:
         if hasattr(self, "_handle"):

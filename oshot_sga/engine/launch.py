@@ -5,9 +5,11 @@ import os
 import sys
 import tempfile
 import threading
+import traceback
 from collections.abc import Callable
 from datetime import timedelta
 from multiprocessing.connection import wait
+from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 
 import torch
@@ -22,6 +24,8 @@ from oshot_sga.errors import UserError
 _PATIENCE = timedelta(hours=2)
 #: Once a worker has failed, the others get this many seconds to end by themselves.
 _GRACE = 10
+#: The workers' last words must fit into a pipe that is read only once they have ended.
+_LONGEST_MESSAGE = 4000
 
 
 def launch(
@@ -65,7 +69,8 @@ def _check_gpus(on_gpu: bool, workers: int) -> None:
 def _supervise(arguments: list[tuple]) -> int:
     """Pass stop signals on to the workers, and end them all when one fails."""
     context = multiprocessing.get_context("spawn")
-    processes = [context.Process(target=_worker, args=args) for args in arguments]
+    failures = context.SimpleQueue()
+    processes = [context.Process(target=_worker, args=(failures, *args)) for args in arguments]
     for process in processes:
         process.start()
     running: dict = {process.sentinel: process for process in processes}
@@ -83,14 +88,27 @@ def _supervise(arguments: list[tuple]) -> int:
                 status = status or process.exitcode or 0
     for process in running.values():
         process.kill()
+    if not failures.empty():  # the first is the cause; the others repeat it or follow from it
+        message, status = failures.get()
+        print(message, file=sys.stderr)
     return 128 - status if status < 0 else status
 
 
-def _worker(main: Callable[[], int | None], on_gpu: bool, url: str, *place: int) -> None:
+def _worker(
+    failures: SimpleQueue, main: Callable[[], int | None], on_gpu: bool, url: str, *place: int
+) -> None:
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(torch.get_num_threads() // place[1], 1))
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    sys.exit(run_command(_join, main, on_gpu, url, *place))
+
+    def report(message: str, status: int) -> None:
+        failures.put((message[-_LONGEST_MESSAGE:], status))
+
+    try:
+        sys.exit(run_command(_join, main, on_gpu, url, *place, report=report))
+    except Exception:
+        report(traceback.format_exc(), 1)
+        sys.exit(1)
 
 
 def _end_with_parent() -> None:
@@ -110,6 +128,9 @@ def _join(
     rank: int,
     size: int,
 ) -> int | None:
+    # Gloo and NCCL chat on standard output, which is for results.
+    sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
     if on_gpu:
         torch.cuda.set_device(local_rank)
     dist.init_process_group("nccl" if on_gpu else "gloo", url, _PATIENCE, size, rank)

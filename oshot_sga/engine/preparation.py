@@ -11,7 +11,7 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from detectron2.utils import comm
 
 from oshot_sga.checkpoint import is_detector, last_checkpoint, read_checkpoint, saved_config
-from oshot_sga.config import with_our_keys
+from oshot_sga.config_inheritance import settled, starting_config
 from oshot_sga.data import Dataset, check_pictures
 from oshot_sga.data.training_set import TrainingSet, aligns, uses_target
 from oshot_sga.errors import UserError
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 def prepare_run(cfg: CfgNode) -> tuple[CfgNode, TrainingSet]:
     """A frozen copy of `cfg` with its seed, classes and batch settled, and the data it names."""
-    cfg = DefaultTrainer.auto_scale_workers(with_our_keys(cfg), comm.get_world_size())
+    cfg = DefaultTrainer.auto_scale_workers(settled(cfg, training=True), comm.get_world_size())
     if not issubclass(META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE), CrossDomainRCNN):
         raise UserError(
             f"MODEL.META_ARCHITECTURE is {cfg.MODEL.META_ARCHITECTURE}. This trainer takes "
@@ -36,8 +36,12 @@ def prepare_run(cfg: CfgNode) -> tuple[CfgNode, TrainingSet]:
         earlier = saved_config(last_checkpoint(cfg.OUTPUT_DIR) or cfg.SOLVER.BRANCH_FROM)
         cfg.SEED = earlier.get("SEED", comm.all_gather(random.getrandbits(31))[0])
 
-    start = {} if cfg.MODEL.NEW_CLASSES else saved_config(cfg.MODEL.WEIGHTS)
-    data = TrainingSet.from_config(cfg, start.get("MODEL.CLASS_NAMES", ()))
+    start = starting_config(cfg, training=True)
+    if cfg.SELF_TRAINING.ENABLED and start.get("MODEL.META_ARCHITECTURE", "").startswith(
+        "Rotation"
+    ):
+        _keep_rotation_head(cfg, start)
+    data = TrainingSet.from_config(cfg)
     if not data.classes:
         raise UserError(
             "Without DATASETS.TRAIN, MODEL.WEIGHTS must be a trained detector; "
@@ -54,6 +58,14 @@ def prepare_run(cfg: CfgNode) -> tuple[CfgNode, TrainingSet]:
         f", and {len(data.target)} unlabelled ones" if uses_target(cfg) else "",
     )
     return cfg, data
+
+
+def _keep_rotation_head(cfg: CfgNode, start: dict) -> None:
+    """A student that could adapt to single pictures still can afterwards."""
+    with_head = {"CrossDomainRCNN": "RotationRCNN", "SGARCNN": "RotationSGARCNN"}
+    name = cfg.MODEL.META_ARCHITECTURE
+    cfg.MODEL.META_ARCHITECTURE = with_head.get(name, name)
+    cfg.MODEL.ROTATION.HEAD = start["MODEL.ROTATION.HEAD"]
 
 
 def check_start(cfg: CfgNode) -> None:

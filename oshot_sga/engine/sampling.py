@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain, islice
 
 from detectron2.config import CfgNode, configurable
-from detectron2.engine import HookBase
+from detectron2.engine import HookBase, LRScheduler
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage, get_event_storage
 from tqdm import trange
@@ -50,13 +50,17 @@ class ProgressiveSamplingHook(HookBase):
         self._drawn: list[float] = []  # on this worker, in this step
 
     @classmethod
-    def from_config(cls, cfg: CfgNode, data: TrainingSet | None = None) -> dict:
+    def from_config(
+        cls, cfg: CfgNode, data: TrainingSet | None = None, outlive_signals: bool = False
+    ) -> dict:
         steps = max(round(cfg.SGA.EPOCH * cfg.SOLVER.MAX_ITER), 1)
         spares = cfg.clone()
         spares.defrost()
         spares.SOLVER.IMS_PER_BATCH = comm.get_world_size()  # one pair at a time
         return {
-            "spare_batches": partial(build_train_loader, spares, data, stream="spare"),
+            "spare_batches": partial(
+                build_train_loader, spares, data, stream="spare", outlive_signals=outlive_signals
+            ),
             "epoch_pairs": steps * cfg.SOLVER.IMS_PER_BATCH,
             "pre_epoch_steps": steps,
             "threshold": cfg.SGA.THRESHOLD if cfg.SGA.THRESHOLD >= 0 else None,
@@ -99,7 +103,8 @@ class ProgressiveSamplingHook(HookBase):
         if not model.training:
             return None
         self._pairs = len(args[0])
-        return ([self._accept(getattr(model, "module", model), pair) for pair in args[0]],)
+        detector: CrossDomainRCNN = getattr(model, "module", model)
+        return ([self._accept(detector, pair) for pair in args[0]],)
 
     def _accept(self, model: CrossDomainRCNN, first: dict) -> dict:
         """The first pair that is easy enough, with its backbone pass for the step to reuse."""
@@ -128,8 +133,12 @@ class ProgressiveSamplingHook(HookBase):
 
     def _run_pre_epoch(self) -> None:
         trainer = self.trainer
-        parts = {"model": getattr(trainer.model, "module", trainer.model)}
-        parts |= {n: getattr(trainer, n) for n in ("optimizer", "scheduler") if hasattr(trainer, n)}
+        parts = {
+            "model": getattr(trainer.model, "module", trainer.model),
+            "optimizer": trainer.optimizer,
+        }
+        if schedule := next((x for x in trainer._hooks if isinstance(x, LRScheduler)), None):
+            parts["scheduler"] = schedule.scheduler
         state = self._pre_epoch = self._pre_epoch or {
             "steps": 0,
             "initial": copy.deepcopy({name: part.state_dict() for name, part in parts.items()}),
@@ -139,7 +148,7 @@ class ProgressiveSamplingHook(HookBase):
             for _ in trange(state["steps"], self._pre_epoch_steps, desc="Pre-epoch", disable=quiet):
                 trainer.run_step()
                 if "scheduler" in parts:
-                    trainer.scheduler.step()
+                    parts["scheduler"].step()
                 self._share_draws()
                 state["steps"] += 1
         for name, part in parts.items():

@@ -1,6 +1,7 @@
 """Teachers: they give an unlabelled training picture its `instances`."""
 
 import logging
+from collections.abc import Sequence
 
 import torch
 from detectron2.config import CfgNode
@@ -29,13 +30,14 @@ def label_view(teacher: CrossDomainRCNN, threshold: float, picture: dict) -> Ins
 class FrozenTeacher:
     """A checkpoint of any architecture. It labels a picture once, at its own input size."""
 
-    def __init__(self, cfg: CfgNode) -> None:
+    def __init__(self, cfg: CfgNode, classes: Sequence[str]) -> None:
+        """`classes` are the student's."""
         settings = cfg.SELF_TRAINING
         self.predictor = AdaptivePredictor(_teacher_config(cfg))
-        names, classes = self.predictor.class_names, cfg.MODEL.CLASS_NAMES
+        names = self.predictor.class_names
         if not names:
             raise UserError("The teacher has no class names. Set SELF_TRAINING.TEACHER_CLASSES.")
-        numbers = match_classes(names, classes or names, cfg.DATASETS.SYNONYMS)
+        numbers = match_classes(names, classes, cfg.DATASETS.SYNONYMS)
         if all(number is None for number in numbers):
             raise UserError(
                 f"The teacher detects {', '.join(names)} and the student {', '.join(classes)}: "

@@ -17,7 +17,7 @@ from oshot_sga import compat
 from oshot_sga.adaptation import AdaptiveDetector
 from oshot_sga.checkpoint import last_checkpoint, load_weights, read_checkpoint, save_checkpoint
 from oshot_sga.config import last_phase_start
-from oshot_sga.data.loader import build_train_loader
+from oshot_sga.data.loader import Batches, build_train_loader
 from oshot_sga.engine.ema import EMAHook
 from oshot_sga.engine.optimizer import build_optimizer
 from oshot_sga.engine.preparation import check_start, prepare_run, warn_of_overlap
@@ -25,7 +25,7 @@ from oshot_sga.engine.resuming import check_continuation
 from oshot_sga.engine.sampling import ProgressiveSamplingHook
 from oshot_sga.engine.signals import on_stop_signal
 from oshot_sga.engine.testing import Tester, device_name
-from oshot_sga.errors import Diverged, Interrupted, UserError
+from oshot_sga.errors import Diverged, Interrupted, UserError, building
 from oshot_sga.seeding import derive_seed, seeded
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Trainer(TrainerBase):
         self.cfg = cfg
         self.tester = Tester(cfg, self.data.classes)
         warn_of_overlap(self.data, self.tester.datasets)
-        with seeded(cfg.SEED):
+        with seeded(cfg.SEED), building("MODEL"):
             self.detector = build_model(cfg).train()
         device = self.detector.device
         self.model = create_ddp_model(
@@ -54,25 +54,31 @@ class Trainer(TrainerBase):
             device_ids=[device] if device.type == "cuda" else None,
             broadcast_buffers=False,
         )
-        self.optimizer = build_optimizer(cfg, self.detector)
-        self.scheduler = build_lr_scheduler(cfg, self.optimizer)
+        with building("SOLVER"):
+            self.optimizer = build_optimizer(cfg, self.detector)
+            self.scheduler = build_lr_scheduler(cfg, self.optimizer)
         self.max_iter, self.output_dir = cfg.SOLVER.MAX_ITER, Path(cfg.OUTPUT_DIR)
         self.steps_taken = self._steps_saved = 0  # SGA's pre-epoch takes steps too
         self._fingerprints = self.data.fingerprints()
         self._loaded, self._stop_signal, self._pictures = False, 0, ""
 
         averaged = cfg.SOLVER.AVERAGE_SPAN or cfg.SELF_TRAINING.ENABLED
-        self._ema = EMAHook(cfg) if averaged else None
-        gate = ProgressiveSamplingHook(cfg, self.data) if cfg.SGA.SAMPLING else None
+        self._ema = EMAHook(cfg, data=self.data) if averaged else None
+        gate = (
+            ProgressiveSamplingHook(cfg, data=self.data, outlive_signals=True)
+            if cfg.SGA.SAMPLING
+            else None
+        )
         self.register_hooks([hooks.LRScheduler(), self._ema, gate])
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Go on from OUTPUT_DIR's last checkpoint if asked to and able, or else start the run."""
         cfg, last = self.cfg, last_checkpoint(self.output_dir)
-        if not resume and (last or any(self.output_dir.glob("model_*.pth"))):
+        if not (resume and last) and (last or any(self.output_dir.glob("model_*.pth"))):
+            advice = "Go on with --resume" if last else "Name one in a file last_checkpoint there"
             raise UserError(
-                f"{self.output_dir} holds another run's checkpoints. Go on with --resume, or set "
-                "another OUTPUT_DIR."
+                f"{self.output_dir} holds another run's checkpoints. {advice}, or set another "
+                "OUTPUT_DIR."
             )
         if path := last or cfg.SOLVER.BRANCH_FROM:
             self._continue_from(path, branching=not last)
@@ -92,7 +98,7 @@ class Trainer(TrainerBase):
         """Train, save model_final.pth, and return the results on DATASETS.TEST."""
         if not self._loaded:
             self.resume_or_load(resume=False)
-        self._batches = self.build_train_loader(self.cfg, self.data, start=self.steps_taken)
+        self._batches = self._open_loader()
         if comm.is_main_process():
             self.output_dir.mkdir(parents=True, exist_ok=True)
             writers = [
@@ -163,12 +169,18 @@ class Trainer(TrainerBase):
             if bad := [name for name, ok in zip(losses, finite, strict=True) if not ok]:
                 raise FloatingPointError(f"{', '.join(bad)} is not finite.")
             sum(losses.values()).backward()
-        if self.detector.rotation_head_rests():
+        compat.after_backward(self)
+        if self.detector.rotation_head_rests(batch):
             self.detector.rotation_head.zero_grad()  # or DDP's zeros would let momentum move it
         self.optimizer.step()
         self.steps_taken += 1
         compat.write_metrics(losses, data_time, self.iter)
         self.storage.put_scalar("time", time.perf_counter() - start)
+
+    def _open_loader(self) -> Batches:
+        if self.build_train_loader is not build_train_loader:  # overridden, as in DefaultTrainer
+            return (batch for batch in self.build_train_loader(self.cfg))
+        return build_train_loader(self.cfg, self.data, start=self.steps_taken, outlive_signals=True)
 
     def _note_pictures(self, _: object, args: tuple[list[dict]]) -> None:
         """Called again from the model, as the gate may have replaced pairs by then."""
@@ -188,6 +200,7 @@ class Trainer(TrainerBase):
                 optimizer=self.optimizer.state_dict(),
                 scheduler=self.scheduler.state_dict(),
                 trainer=self.state_dict() | {"iteration": self.iter - 1},
+                last_phase_start=last_phase_start(self.cfg),
                 steps_taken=self.steps_taken,
                 evaluations=self.tester.history,
                 fingerprints=self._fingerprints,

@@ -30,8 +30,11 @@ def trunk_of(backbone: Backbone) -> Backbone:
 def stage_shapes(backbone: Backbone, names: Sequence[str]) -> dict[str, ShapeSpec]:
     trunk = trunk_of(backbone)
     channels, strides = trunk._out_feature_channels, trunk._out_feature_strides
-    if not names or set(names) - channels.keys():
-        raise UserError(f"SGA.STAGES is {names}, but this backbone has {', '.join(channels)}.")
+    stages = [name for name, _ in trunk.named_children() if name in channels]
+    if not names or set(names) - set(stages):
+        raise UserError(
+            f"SGA.STAGES is {names}, but this backbone has {', '.join(stages) or 'none'}."
+        )
     return {name: ShapeSpec(channels=channels[name], stride=strides[name]) for name in names}
 
 

@@ -33,7 +33,7 @@ Loss = Callable[[Step], Tensor | None]
 class InnerLoop:
     """SGD with momentum from rest. Weights go in and come out; the model stays as it was."""
 
-    lr: float = 2e-4
+    lr: float = 3e-4
     momentum: float = 0.9
     weight_decay: float = 1e-4
     flip: bool = True

@@ -1,5 +1,8 @@
 """Stand-ins for layers of a detector: the same weights under the same names, faster or safer."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
 import torch
 import torch.nn.functional as F
 from detectron2.layers import Conv2d, FrozenBatchNorm2d, ROIAlign
@@ -34,7 +37,7 @@ class FoldedConv(nn.Module):
         self.weight, self.norm = conv.weight, conv.norm
         self.stride, self.layout = conv.stride, (conv.padding, conv.dilation, conv.groups)
         self.fold = True  # off for those who watch the norm's input
-        self._cached: tuple | None = None
+        self.memo: dict | None = None  # set by those who know that the norm will not be written to
 
     def forward(self, x: Tensor, stride: int | None = None) -> Tensor:
         if not self.fold:
@@ -43,16 +46,12 @@ class FoldedConv(nn.Module):
         return F.conv2d(x, self.weight * scale, shift, stride or self.stride, *self.layout)
 
     def _scale_and_shift(self) -> tuple[Tensor, Tensor]:
-        norm = self.norm
-        buffers = norm.weight, norm.bias, norm.running_mean, norm.running_var
-        key = [(id(buffer), buffer._version) for buffer in buffers]
-        if self._cached is None or self._cached[0] != key:
-            with torch.inference_mode(False):
-                scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-                shift = norm.bias - norm.running_mean * scale
-            # Holding the buffers keeps their ids from being reused.
-            self._cached = key, buffers, (scale.view(-1, 1, 1, 1), shift)
-        return self._cached[2]
+        norm, memo = self.norm, {} if self.memo is None else self.memo
+        key = weight, bias, mean, var = norm.weight, norm.bias, norm.running_mean, norm.running_var
+        if key not in memo:  # tensors hash by identity
+            scale = weight * (var + norm.eps).rsqrt()
+            memo[key] = scale.view(-1, 1, 1, 1), bias - mean * scale
+        return memo[key]
 
 
 class FullPrecision(nn.Module):
@@ -66,6 +65,18 @@ class FullPrecision(nn.Module):
         layer = F.linear if self.weight.dim() == 2 else F.conv2d
         with bf16(x.device, False):
             return layer(x.to(self.weight.dtype), self.weight, self.bias)
+
+
+@contextmanager
+def watching_predictions(model: nn.Module) -> Iterator[list[Tensor]]:
+    """Collect the sum of each output of the model's logit and box layers."""
+    totals: list[Tensor] = []
+    with ExitStack() as hooks:
+        for layer in (x for x in model.modules() if isinstance(x, FullPrecision)):
+            hooks.enter_context(
+                layer.register_forward_hook(lambda _, __, y: totals.append(y.sum()))
+            )
+        yield totals
 
 
 def install_stand_ins(module: nn.Module) -> None:
@@ -82,7 +93,7 @@ def install_stand_ins(module: nn.Module) -> None:
             install_stand_ins(child)
 
 
-def _is_one_roi_align(pooler: nn.Module) -> bool:
+def _is_one_roi_align(pooler: ROIPooler) -> bool:
     return type(pooler) is ROIPooler and list(map(type, pooler.level_poolers)) == [ROIAlign]
 
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from oshot_sga.checkpoint import load_weights, saved_config
 from oshot_sga.data import match_classes
-from oshot_sga.errors import UserError
+from oshot_sga.errors import UserError, building
 
 
 def load_detector(cfg: CfgNode) -> tuple[nn.Module, list[str]]:
@@ -18,7 +18,8 @@ def load_detector(cfg: CfgNode) -> tuple[nn.Module, list[str]]:
     cfg.defrost()
     classes = _class_names(cfg)
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classes) or cfg.MODEL.ROI_HEADS.NUM_CLASSES
-    model = build_model(cfg)
+    with building("MODEL"):
+        model = build_model(cfg)
     load_weights(model, cfg.MODEL.WEIGHTS)
     return model.eval(), classes
 

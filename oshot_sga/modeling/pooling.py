@@ -12,6 +12,9 @@ from detectron2.layers import ROIAlign, cat
 from detectron2.structures import Boxes
 from torch import Tensor, nn
 
+#: Bounds the first product's result, which is as wide as the map for every box.
+_STRIP_VALUES = 2**26
+
 
 @dataclass(frozen=True)
 class BoxGrid:
@@ -40,8 +43,13 @@ class BoxGrid:
         _, channels, height, width = features.shape
         rows = self.rows[:, ::stride].to(features.dtype)
         columns = self.columns[:, None, ::stride].to(features.dtype)
-        strips = rows.flatten(0, 1) @ features[0].permute(1, 2, 0).reshape(height, -1)
-        return (columns @ strips.view(*rows.shape[:2], width, channels)).permute(0, 3, 1, 2)
+        cells = features[0].permute(1, 2, 0).reshape(height, -1)
+        at_once = max(_STRIP_VALUES // (rows.shape[1] * cells.shape[1]), 1)
+        pooled = [
+            across @ (down.flatten(0, 1) @ cells).view(*down.shape[:2], width, channels)
+            for down, across in zip(rows.split(at_once), columns.split(at_once), strict=True)
+        ]
+        return cat(pooled).permute(0, 3, 1, 2)
 
 
 class MatrixPooler(nn.Module):

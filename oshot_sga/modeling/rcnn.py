@@ -13,10 +13,11 @@ from detectron2.utils import comm
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
+from oshot_sga.config import has_last_phase
 from oshot_sga.data.views import make_view
-from oshot_sga.errors import UserError
+from oshot_sga.errors import Diverged, UserError
 from oshot_sga.modeling.alignment import StageAligner, StagePair, trunk_of
-from oshot_sga.modeling.layers import bf16, bf16_is_faster, install_stand_ins
+from oshot_sga.modeling.layers import bf16, bf16_is_faster, install_stand_ins, watching_predictions
 from oshot_sga.modeling.meta import MetaPhase
 from oshot_sga.modeling.rotation import RotationHead
 
@@ -79,7 +80,7 @@ class CrossDomainRCNN(GeneralizedRCNN):
             if isinstance(part, nn.Module):
                 part.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return parts | {
-            "meta_phase": MetaPhase.from_config(cfg) if cfg.META.START < 1 else None,
+            "meta_phase": MetaPhase.from_config(cfg) if has_last_phase(cfg) else None,
             "target_loss_weight": cfg.SELF_TRAINING.LOSS_WEIGHT * cfg.SELF_TRAINING.ENABLED,
             "amp": cfg.SOLVER.AMP.ENABLED,
         }
@@ -87,6 +88,16 @@ class CrossDomainRCNN(GeneralizedRCNN):
     @staticmethod
     def sharing(model: GeneralizedRCNN) -> "CrossDomainRCNN":
         """A stock model as one of ours. The two share their weights, and it stays as it is."""
+        custom = [
+            name
+            for name in ("preprocess_image", "inference")
+            if getattr(type(model), name) is not getattr(GeneralizedRCNN, name)
+        ]
+        if custom or model.proposal_generator is None:
+            raise UserError(
+                "Adaptation needs an RPN, and Detectron2's own preprocess_image and inference. "
+                f"Make {type(model).__name__} a subclass of CrossDomainRCNN."
+            )
         shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
         twin = copy.deepcopy(model, shared)
         return CrossDomainRCNN(
@@ -124,10 +135,12 @@ class CrossDomainRCNN(GeneralizedRCNN):
     ) -> tuple[Instances, Instances]:
         """The detections and the proposals of a (C, H, W) image, in its frame, in eval mode."""
         features, sizes = self.extract([{"image": image}]), _sizes_of([{"image": image}])
-        if not torch.stack([x.sum() for x in features.values()]).isfinite().all():
-            raise FloatingPointError("the backbone's features are not finite")
-        proposals = self.proposal_generator(sizes, features)[0][0][:max_proposals]
-        return self.roi_heads(sizes, features, [proposals])[0][0], proposals
+        with watching_predictions(self) as totals:
+            proposals = self.proposal_generator(sizes, features)[0][0][:max_proposals]
+            detections = self.roi_heads(sizes, features, [proposals])[0][0]
+        if totals and not torch.stack(totals).isfinite().all():  # Detectron2 drops such boxes
+            raise Diverged("the detector's outputs are not finite.")
+        return detections, proposals
 
     def detection_losses(
         self, batched_inputs: Sequence[dict], features: dict[str, Tensor] | None = None
@@ -178,9 +191,10 @@ class CrossDomainRCNN(GeneralizedRCNN):
     def in_meta_phase(self) -> bool:
         return self.meta_phase is not None and get_event_storage().iter >= self.meta_phase.start
 
-    def rotation_head_rests(self) -> bool:
-        """Whether the outer step leaves the head alone, as it does in Algorithm 1."""
-        return bool(self.meta_phase and self.meta_phase.inner_steps and self.in_meta_phase())
+    def rotation_head_rests(self, batched_inputs: list[dict]) -> bool:
+        """Whether a step leaves the head alone: in Algorithm 1, and without source pictures."""
+        meta = self.meta_phase and self.meta_phase.inner_steps and self.in_meta_phase()
+        return self.rotation_head is not None and bool(meta or "image" not in batched_inputs[0])
 
     def _source_losses(self, sources: list[dict], features: list[dict] | None) -> Losses:
         if (phase := self.meta_phase) and self.in_meta_phase():

@@ -5,6 +5,7 @@ import torch
 from detectron2.evaluation import inference_on_dataset
 
 from oshot_sga import ADAPTATION_REGISTRY, AdaptiveDetector, UserError
+from oshot_sga.config_files import stock_config
 from oshot_sga.modeling import InnerLoop
 from tests.oracles import PlainOshot, stock_twin
 from tests.tiny import (
@@ -123,3 +124,26 @@ def test_what_cannot_apply_is_refused_with_what_can_and_auto_skips_it():
             buffer.zero_()
     with pytest.raises(UserError, match="folded away"):
         AdaptiveDetector(folded.cfg, folded.model)
+
+
+def test_diverging_heads_fall_back_too():
+    settings = {"TEST.ADAPT.LR": 1e30, "TEST.ADAPT.STEPS": 1, "MODEL.BACKBONE.FREEZE_AT": 5}
+    output = adaptive("self_training", settings)([picture()])[0]
+    assert output["fell_back"]
+    assert len(output["instances"]) > 0
+    with pytest.raises(UserError, match="frozen"):
+        adaptive("rotation", settings)
+
+
+def test_a_stock_config_serves_but_a_subclass_with_its_own_input_is_refused():
+    ours = adaptive("auto", name="baseline")
+    stock = stock_twin(ours.cfg, ours.model)
+    assert AdaptiveDetector(stock_config(ours.cfg), stock).method == ours.method
+
+    class Custom(type(stock)):
+        def preprocess_image(self, inputs):
+            return super().preprocess_image(inputs[::-1])
+
+    stock.__class__ = Custom
+    with pytest.raises(UserError, match="subclass of CrossDomainRCNN"):
+        AdaptiveDetector(ours.cfg, stock)

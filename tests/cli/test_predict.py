@@ -140,3 +140,9 @@ def test_the_documented_method_runs_with_import(predict, tmp_path, monkeypatch):
     )
     assert (status, "method: flip_consistency" in err) == (0, True)
     assert entries != predict(file, {"TEST.ADAPT.METHOD": "none"})[3]
+
+
+@pytest.mark.parametrize("size", [(3000, 1), (1, 3000), (1, 1)])
+def test_a_picture_of_any_shape_is_predicted(size, predict, tmp_path):
+    every_method = {"TEST.ADAPT.METHOD": "+".join(dict(ADAPTATION_REGISTRY))}
+    assert predict(write_picture(tmp_path / "a.png", size=size), "--draw", every_method)[0] == 0

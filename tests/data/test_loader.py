@@ -11,6 +11,7 @@ from tests.trees import SCENES, write_coco, write_text, write_voc
 
 
 def first(count, cfg, **options):
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(TrainingSet.from_config(cfg).classes)
     return [batch[0] for batch in islice(build_train_loader(cfg, **options), count)]
 
 
@@ -52,7 +53,7 @@ def test_target_labels_are_never_read(data, tmp_path):
         assert not {"annotations", "instances"} & pair["target"].keys()
 
 
-def test_sources_are_joined_by_class_name_and_other_objects_dropped(tmp_path):
+def test_sources_are_joined_by_class_name_and_other_objects_dropped(save_detector, tmp_path):
     other = {"a": [("Person", (1, 1, 30, 30)), ("DOG", (40, 40, 80, 80))]}
     sources = {
         "DATASETS.TRAIN": (
@@ -62,7 +63,12 @@ def test_sources_are_joined_by_class_name_and_other_objects_dropped(tmp_path):
     }
 
     def names(*settings, known=()):
-        found = TrainingSet.from_config(tiny_config("baseline", sources, *settings), known)
+        start = (
+            {"MODEL.WEIGHTS": save_detector("baseline", {"MODEL.CLASS_NAMES": known})}
+            if known
+            else {}
+        )
+        found = TrainingSet.from_config(tiny_config("baseline", sources, start, *settings))
         return found.classes, [
             [found.classes[x["category_id"]] for x in r["annotations"]] for r in found.source
         ]
@@ -81,6 +87,9 @@ def test_a_picture_that_breaks_during_training_is_one_message(tmp_path):
     cfg = tiny_config(
         "baseline", {"DATASETS.TRAIN": write_voc(tmp_path), "DATALOADER.NUM_WORKERS": 1}
     )
+    with pytest.raises(UserError, match="NUM_CLASSES is 3, but the classes are car, dog"):
+        build_train_loader(cfg)
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = 2
     batches = build_train_loader(cfg)
     write_text(tmp_path / "JPEGImages/000001.jpg", "gone")
     with pytest.raises(UserError, match=r"000001\.jpg") as error:

@@ -11,7 +11,7 @@ from detectron2.modeling.backbone import BasicStem
 import oshot_sga
 from oshot_sga.config_files import SHIPPED
 from oshot_sga.modeling import MetaPhase, stage_shapes
-from tests.tiny import TINY, as_opts, picture, snapshot
+from tests.tiny import TINY, as_opts, assert_same_weights, picture, snapshot
 
 
 def stock_cfg(name, *settings):
@@ -43,14 +43,23 @@ def test_a_stock_default_trainer_aligns_gates_and_self_trains(data, save_detecto
         build_train_loader = staticmethod(oshot_sga.build_train_loader)
 
     own = {"OUTPUT_DIR": str(tmp_path), "MODEL.WEIGHTS": save_detector("baseline")}
-    sga = {"MODEL.META_ARCHITECTURE": "SGARCNN", "SGA.STAGES": ("res4",), "SGA.EPOCH": 0.5}
+    sga = {
+        "MODEL.META_ARCHITECTURE": "SGARCNN",
+        "SGA.STAGES": ("res4",),
+        "SGA.EPOCH": 0.5,
+        "SOLVER.AVERAGE_SPAN": 0.5,
+    }
     cfg = stock_cfg("self_training", data, own, sga)
     trainer = PairTrainer(cfg)
-    trainer.register_hooks([oshot_sga.EMAHook(cfg), oshot_sga.ProgressiveSamplingHook(cfg)])
+    average = oshot_sga.EMAHook(cfg)
+    trainer.register_hooks([average, oshot_sga.ProgressiveSamplingHook(cfg)])
     trainer.resume_or_load(resume=False)
     trainer.train()
     for name in ("loss_cls", "loss_cls_target", "loss_domain_res4", "sga/threshold"):
         assert len(trainer.storage.history(name).values()) == 4
+    assert_same_weights(
+        torch.load(tmp_path / "model_final.pth")["model"], average.average.state_dict()
+    )
 
 
 def test_a_lazy_config_builds_and_trains_both_papers():

@@ -124,3 +124,33 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(train, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert {path.name for path in (tmp_path / "run").iterdir()} == files
     assert_same_weights(read_checkpoint(last_checkpoint(tmp_path / "run"))["model"], weights)
+
+
+def test_a_new_length_may_not_undo_a_phase_or_end_in_the_past(train):
+    train("full_oshot", {"SOLVER.MAX_ITER": 4, "META.INNER_STEPS": 1})
+    for length in (12, 3):
+        with pytest.raises(UserError, match=r"SOLVER\.MAX_ITER was 4"):
+            train("full_oshot", {"SOLVER.MAX_ITER": length, "META.INNER_STEPS": 1}, resume=True)
+
+
+def test_resuming_needs_no_starting_weights_and_overwrites_no_unmarked_folder(
+    train, save_detector, tmp_path
+):
+    own = {"MODEL.WEIGHTS": save_detector("baseline"), "SOLVER.MAX_ITER": 2}
+    weights = train("baseline", own)
+    (tmp_path / "start/model.pth").unlink()
+    assert_same_weights(train("baseline", own, resume=True), weights)
+    (tmp_path / "run/last_checkpoint").unlink()
+    with pytest.raises(UserError, match="another run's checkpoints"):
+        train("baseline", resume=True)
+
+
+def test_a_resume_keeps_its_teacher_and_the_student_its_rotation_head(
+    train, save_detector, tmp_path
+):
+    own = SOURCE_FREE | {"MODEL.WEIGHTS": save_detector("oshot"), "SOLVER.MAX_ITER": 2}
+    assert "rotation_head.classifier.weight" in train("self_training", own)
+    with pytest.raises(UserError, match=r"MODEL\.WEIGHTS was"):
+        train(
+            "self_training", own, {"MODEL.WEIGHTS": tmp_path / "run/model_final.pth"}, resume=True
+        )

@@ -7,7 +7,7 @@ from oshot_sga.checkpoint import read_checkpoint
 from oshot_sga.data import load_dataset
 from oshot_sga.data.mapper import Mapper
 from oshot_sga.engine.teacher import FrozenTeacher
-from tests.tiny import FPN, assert_same_weights, snapshot, tiny_config
+from tests.tiny import CLASSES, FPN, assert_same_weights, snapshot, tiny_config
 from tests.trees import write_voc
 
 
@@ -67,7 +67,7 @@ def test_another_architecture_teaches_by_class_name_and_its_boxes_follow_the_vie
         "DATASETS.SYNONYMS": (("auto", "car"),),
     }
     cfg = config(settings)
-    teacher = FrozenTeacher(cfg)
+    teacher = FrozenTeacher(cfg, CLASSES)
     assert teacher.predictor.cfg.INPUT.MIN_SIZE_TEST == 96
     found = Instances(
         (96, 128),

@@ -135,6 +135,7 @@ def test_two_workers_train_and_score_as_one_would_score(how, data, save_detector
     }
     outputs = [finish(job) for job in launch_two(how, "full_oshot", data, own)]
     assert "".join(out for out, _ in outputs).count("AP50 (all-point)") == 1
+    assert not any("Gloo" in out for out, _ in outputs)
     alone = {"MODEL.WEIGHTS": tmp_path / "two/model_final.pth", "OUTPUT_DIR": tmp_path / "one"}
     finish(start_training("full_oshot", data, alone, flags=["--eval-only"]))
     assert without_times(tmp_path / "two") == without_times(tmp_path / "one")

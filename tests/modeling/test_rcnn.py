@@ -45,7 +45,8 @@ def test_folded_norms_follow_weights_that_are_loaded_later():
     cfg = tiny_config("baseline")
     model, other = tiny_model(cfg, seed=0), tiny_model(cfg, seed=1)
     model([picture()])
-    model.load_state_dict(other.state_dict())
+    for own, new in zip(model.state_dict().values(), other.state_dict().values(), strict=True):
+        own.data.copy_(new)
     assert_same_instances(model([picture()])[0]["instances"], other([picture()])[0]["instances"])
 
 

@@ -1,0 +1,89 @@
+"""Train and score the runs behind the accuracy tables, then hand them to `oshot-sga report`.
+
+    python -m benchmarks.accuracy runs/ [--seeds 0 1 2] [--only baseline ...] [--jobs 2]
+
+It needs voc5, its corrupted copies (benchmarks/corrupt.py) and People-Art under
+$DETECTRON2_DATASETS. Every figure is from the `#report` halves, which chose no setting.
+Finished runs are kept and stopped ones resumed, so it can be started again at any time.
+"""
+
+import argparse
+import subprocess
+import sys
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from threading import Semaphore
+
+ART, CLEAN, FOG = "people_art_val", "voc5_val", "voc5_fog_val"
+ALL = (ART, CLEAN, FOG, "voc5_noise_val", "voc5_contrast_val")
+SMALL = "--overlay sizes/cpu"
+#: Whatever learns from a folder goes on from the baseline, for the same number of steps.
+FURTHER = f"{SMALL} MODEL.WEIGHTS @baseline SOLVER.MAX_ITER 2000 TEST.ADAPT.STEPS 0"
+TO_ART, TO_FOG = "DATASETS.TARGET people_art_train", "DATASETS.TARGET voc5_fog_train"
+
+#: Each run's arguments and test sets. `@name` is the final checkpoint of an earlier run.
+RUNS = {
+    "baseline": (f"baseline {SMALL} TEST.ADAPT.METHOD auto", ALL),
+    "full_oshot": (f"full_oshot {SMALL}", ALL),
+    "full_oshot_auto": (
+        "full_oshot --eval-only MODEL.WEIGHTS @full_oshot TEST.ADAPT.METHOD auto",
+        ALL,
+    ),
+    "robust": ("robust", ALL),
+    "source_only": (f"ablations/source_only {FURTHER}", (ART, CLEAN, FOG)),
+    "sga_art": (f"sga {FURTHER} {TO_ART}", (ART, CLEAN)),
+    "sga_fog": (f"sga {FURTHER} {TO_FOG}", (FOG, CLEAN)),
+    "self_training_art": (f"self_training {FURTHER} {TO_ART}", (ART, CLEAN)),
+    "self_training_fog": (f"self_training {FURTHER} {TO_FOG}", (FOG, CLEAN)),
+    "taught_art": (f"self_training {FURTHER} {TO_ART} SELF_TRAINING.TEACHER @robust", (ART, CLEAN)),
+}
+COMMAND = [sys.executable, "-m", "oshot_sga_cli"]
+
+
+def run(name: str, seed: int, root: Path, earlier: dict[str, Future], slots: Semaphore) -> None:
+    arguments, test_sets = RUNS[name]
+    folder, words = root / f"{name}-{seed}", arguments.split()
+    if (folder / "results.json").exists():
+        return
+    for place, word in enumerate(words):
+        if word.startswith("@"):
+            if word[1:] in earlier:
+                earlier[word[1:]].result()
+            words[place] = str(root / f"{word[1:]}-{seed}" / "model_final.pth")
+    settings = {
+        "DATASETS.TRAIN": "voc5_train",
+        "DATASETS.TEST": [f"{test_set}#report" for test_set in test_sets],
+        "RUN_NAME": name,
+        "SEED": seed,
+        "OUTPUT_DIR": folder,
+    }
+    words += [str(part) for setting in settings.items() for part in setting]
+    with slots, (root / f"{name}-{seed}.log").open("a") as log:
+        print(f"Running {folder}", file=sys.stderr)
+        command = [*COMMAND, "train", "--resume", "--config-file", *words]
+        subprocess.run(command, stdout=log, stderr=log, check=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--only", nargs="+", choices=RUNS, default=list(RUNS))
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    args = parser.parse_args()
+    args.root.mkdir(parents=True, exist_ok=True)
+    slots = Semaphore(args.jobs)
+    started: list[Future] = []
+    with ThreadPoolExecutor(len(RUNS) * len(args.seeds)) as pool:
+        for seed in args.seeds:
+            own: dict[str, Future] = {}
+            for name in (name for name in RUNS if name in args.only):
+                own[name] = pool.submit(run, name, seed, args.root, dict(own), slots)
+            started += own.values()
+    for future in started:
+        future.result()
+    subprocess.run([*COMMAND, "report", args.root, "--output", args.root / "report"], check=True)
+
+
+if __name__ == "__main__":
+    main()

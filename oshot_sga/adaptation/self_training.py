@@ -1,4 +1,4 @@
-"""Self-training on one picture, with the IoU filter of Ruan and Tang (2024)."""
+"""Self-training on one picture, with the two filters of the IoU-Filter method."""
 
 import torch
 from detectron2.structures import Boxes, Instances, pairwise_iou

@@ -77,5 +77,6 @@ def _train(cfg: CfgNode, resume: bool) -> dict:
     if comm.is_main_process():
         (folder / "config.yaml").write_text(trainer.cfg.dump())
         if stock := stock_config(trainer.cfg):
+            stock.MODEL.WEIGHTS = str((folder / "model_final.pth").absolute())
             (folder / "stock_config.yaml").write_text(stock.dump())
     return trainer.train()

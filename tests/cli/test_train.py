@@ -157,7 +157,7 @@ def test_a_checkpoint_loads_into_stock_detectron2(train, tmp_path):
     cfg, weights = get_cfg(), str(tmp_path / "run/model_final.pth")
     cfg.merge_from_file(str(tmp_path / "run/stock_config.yaml"))
     stock = build_model(cfg).eval()
-    DetectionCheckpointer(stock).load(weights)
+    DetectionCheckpointer(stock).load(cfg.MODEL.WEIGHTS)
     ours = AdaptivePredictor.from_checkpoint(weights, ["MODEL.DEVICE", "cpu"]).model.model
     assert type(stock).__name__ == "GeneralizedRCNN"
     assert_same_instances(

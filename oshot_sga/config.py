@@ -151,7 +151,7 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     # `self_training`: the score from which a detection becomes a label.
     cfg.TEST.ADAPT.LABEL_THRESHOLD = 0.5
     # `views`: the sizes to detect at, relative to the input. The first is also mirrored.
-    cfg.TEST.ADAPT.VIEW_SCALES = (1.0,)
+    cfg.TEST.ADAPT.VIEW_SCALES = (1.0, 0.6)
     # Any keys below it are accepted, for methods of your own.
     cfg.TEST.ADAPT.OPTIONS = CfgNode(new_allowed=True)
 

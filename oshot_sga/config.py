@@ -105,7 +105,7 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.SELF_TRAINING.TEACHER_CONFIG = ""
     # Its class names, in order.
     cfg.SELF_TRAINING.TEACHER_CLASSES = ()
-    # How a frozen teacher adapts to each picture; a value of TEST.ADAPT.METHOD.
+    # How the teacher adapts to each picture; a value of TEST.ADAPT.METHOD.
     cfg.SELF_TRAINING.TEACHER_METHOD = "auto"
     # The teacher's score from which a detection becomes a label.
     cfg.SELF_TRAINING.THRESHOLD = 0.8

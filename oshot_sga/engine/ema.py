@@ -12,7 +12,7 @@ from detectron2.utils.events import get_event_storage
 from torch import nn
 
 from oshot_sga.data.training_set import TrainingSet
-from oshot_sga.engine.teacher import FrozenTeacher, label_view
+from oshot_sga.engine.teacher import FrozenTeacher, MovingTeacher
 from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN
 
@@ -27,15 +27,17 @@ class EMAHook(HookBase):
 
     @configurable
     def __init__(
-        self, *, decay: float = 0.0, threshold: float | None = None, teacher: Teacher | None = None
+        self,
+        *,
+        decay: float = 0.0,
+        make_teacher: Callable[[CrossDomainRCNN], Teacher] | None = None,
     ) -> None:
         """
         Args:
             decay: what the average keeps of itself in a step. At 0 it is the model itself.
-            threshold: the average labels target pictures with its detections from this score on.
-            teacher: labels them in its place.
+            make_teacher: given the average, returns what labels the target pictures.
         """
-        self._decay, self._threshold, self._teacher = decay, threshold, teacher
+        self._decay, self._make_teacher = decay, make_teacher
         self._saved: dict = {}
         self.average: CrossDomainRCNN | None = None
 
@@ -47,34 +49,28 @@ class EMAHook(HookBase):
             return arguments
         # Without source labels, a teacher that follows the student can collapse with it.
         if settings.TEACHER or not cfg.DATASETS.TRAIN:
-            classes = (data or TrainingSet.from_config(cfg)).classes
-            return arguments | {"teacher": FrozenTeacher(cfg, classes)}
+            frozen = FrozenTeacher(cfg, (data or TrainingSet.from_config(cfg)).classes)
+            return arguments | {"make_teacher": lambda _: frozen}
         if not span:
             raise UserError("Self-training needs SOLVER.AVERAGE_SPAN or SELF_TRAINING.TEACHER.")
-        return arguments | {"threshold": settings.THRESHOLD}
+        return arguments | {"make_teacher": partial(MovingTeacher, cfg)}
 
     def before_train(self) -> None:
         self._model = getattr(self.trainer.model, "module", self.trainer.model)
         # Frozen weights never change, so the average shares them.
         frozen = {id(p): p for p in self._model.parameters() if not p.requires_grad}
-        self.average = copy.deepcopy(self._model, frozen).eval()
-        self.average.load_state_dict(self._saved, strict=False)
-        teacher = self._teacher
-        if teacher is None and self._threshold is not None:
-            teacher = partial(label_view, self.average, self._threshold)
-        if teacher is not None:
-            self._handle = self.trainer.model.register_forward_pre_hook(partial(_label, teacher))
+        self.average = average = copy.deepcopy(self._model, frozen).eval()
+        average.load_state_dict(self._saved, strict=False)
+        if self._make_teacher:
+            label = partial(_label, self._make_teacher(average))
+            self._handle = self.trainer.model.register_forward_pre_hook(label)
 
     @torch.no_grad()
     def after_step(self) -> None:
         assert self.average is not None
-        # A young average forgets faster, so that the initial weights do not linger in it.
-        decay = (
-            self._decay if self._threshold else min(self._decay, 1 - 9 / (self.trainer.iter + 10))
-        )
         for mean, weight in zip(self.average.parameters(), self._model.parameters(), strict=True):
             if mean is not weight:
-                mean.lerp_(weight, 1 - decay)
+                mean.lerp_(weight, 1 - self._decay)
         for own, buffer in zip(self.average.buffers(), self._model.buffers(), strict=True):
             own.copy_(buffer)
         if self.trainer.iter + 1 == self.trainer.max_iter:

@@ -7,7 +7,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances
 
-from oshot_sga.adaptation import AdaptivePredictor
+from oshot_sga.adaptation import AdaptiveDetector, AdaptivePredictor
 from oshot_sga.config import with_our_keys
 from oshot_sga.config_files import load_config
 from oshot_sga.data import match_classes, read_record
@@ -18,13 +18,17 @@ from oshot_sga.modeling import CrossDomainRCNN
 logger = logging.getLogger(__name__)
 
 
-@torch.no_grad()
-def label_view(teacher: CrossDomainRCNN, threshold: float, picture: dict) -> Instances:
-    """Labels from a teacher that takes the student's input, for the very view that was loaded."""
-    with teacher.training_precision():
-        found = teacher.detect(picture["image"])[0]
-    found = found[(found.scores >= threshold) & found.pred_boxes.nonempty()]
-    return Instances(found.image_size, gt_boxes=found.pred_boxes, gt_classes=found.pred_classes)
+class MovingTeacher:
+    """A model that changes as training goes on. It labels the very view that was loaded."""
+
+    def __init__(self, cfg: CfgNode, model: CrossDomainRCNN) -> None:
+        self._detector = AdaptiveDetector(_adapting_as_teacher(with_our_keys(cfg), cfg), model)
+        self._threshold = cfg.SELF_TRAINING.THRESHOLD
+
+    def __call__(self, picture: dict) -> Instances:
+        found = self._detector([{"image": picture["image"]}])[0]["instances"]
+        found = found[found.scores >= self._threshold]
+        return Instances(found.image_size, gt_boxes=found.pred_boxes, gt_classes=found.pred_classes)
 
 
 class FrozenTeacher:
@@ -69,6 +73,10 @@ def _teacher_config(cfg: CfgNode) -> CfgNode:
     else:  # the student's starting weights, without the branches that it may add
         own = with_our_keys(cfg)
         own.MODEL.META_ARCHITECTURE, own.META.START = "CrossDomainRCNN", 1.0
-    own.TEST.ADAPT.METHOD, own.TEST.ADAPT.STEPS = settings.TEACHER_METHOD, None
+    return _adapting_as_teacher(own, cfg)
+
+
+def _adapting_as_teacher(own: CfgNode, cfg: CfgNode) -> CfgNode:
+    own.TEST.ADAPT.METHOD, own.TEST.ADAPT.STEPS = cfg.SELF_TRAINING.TEACHER_METHOD, 5
     own.TEST.ADAPT.PRECISION = "auto" if cfg.SOLVER.AMP.ENABLED else "fp32"
     return own

@@ -1,7 +1,7 @@
 # The most accurate detector from source labels alone: small heads on a frozen DINOv2.
 _BASE_: baseline.yaml
 MODEL:
-  WEIGHTS: hf://timm/vit_small_patch14_dinov2.lvd142m
+  WEIGHTS: hf://timm/vit_base_patch14_dinov2.lvd142m
   BACKBONE:
     NAME: build_vit_backbone
   ANCHOR_GENERATOR:
@@ -31,18 +31,20 @@ INPUT:
   MAX_SIZE_TRAIN: 576
   MIN_SIZE_TEST: 320
   MAX_SIZE_TEST: 576
+  ZOOM_IN: 0.5
 DATASETS:
   TEST: ()
 DATALOADER:
   NUM_WORKERS: 1
 SOLVER:
   OPTIMIZER: adamw
-  BASE_LR: 0.0003
+  IMS_PER_BATCH: 4
+  BASE_LR: 0.0006
   WEIGHT_DECAY: 0.05
   LR_SCHEDULER_NAME: WarmupCosineLR
-  MAX_ITER: 6000
+  MAX_ITER: 1500
   STEPS: ()
-  WARMUP_ITERS: 200
+  WARMUP_ITERS: 100
   WARMUP_FACTOR: 0.01
   AMP:
     ENABLED: True

@@ -53,7 +53,7 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
 
     cfg.MODEL.VIT = CfgNode()
     # The timm model of `build_vit_backbone`.
-    cfg.MODEL.VIT.NAME = "vit_small_patch14_dinov2"
+    cfg.MODEL.VIT.NAME = "vit_base_patch14_dinov2"
     # The blocks whose outputs feed the neck.
     cfg.MODEL.VIT.BLOCKS = (5, 8, 11)
     # How many of the last blocks are trained.

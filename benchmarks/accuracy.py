@@ -18,7 +18,8 @@ ART, CLEAN, FOG = "people_art_val", "voc5_val", "voc5_fog_val"
 ALL = (ART, CLEAN, FOG, "voc5_noise_val", "voc5_contrast_val")
 SMALL = "--overlay sizes/cpu"
 #: Whatever learns from a folder goes on from the baseline, for the same number of steps.
-FURTHER = f"{SMALL} MODEL.WEIGHTS @baseline SOLVER.MAX_ITER 2000 TEST.ADAPT.STEPS 0"
+FURTHER = f"{SMALL} MODEL.WEIGHTS @baseline SOLVER.MAX_ITER 2000 SOLVER.BASE_LR 5e-4"
+FURTHER += " TEST.ADAPT.STEPS 0"
 TO_ART, TO_FOG = "DATASETS.TARGET people_art_train", "DATASETS.TARGET voc5_fog_train"
 
 #: Each run's arguments and test sets. `@name` is the final checkpoint of an earlier run.

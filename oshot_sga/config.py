@@ -110,7 +110,7 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     # How the teacher adapts to each picture; a value of TEST.ADAPT.METHOD.
     cfg.SELF_TRAINING.TEACHER_METHOD = "auto"
     # The teacher's score from which a detection becomes a label.
-    cfg.SELF_TRAINING.THRESHOLD = 0.8
+    cfg.SELF_TRAINING.THRESHOLD = 0.5
     # The weight of the losses on target pictures.
     cfg.SELF_TRAINING.LOSS_WEIGHT = 1.0
 

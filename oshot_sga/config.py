@@ -80,8 +80,6 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.SGA.FOCAL = "scaled"
     # The fixed exponent, or the middle of the scaled one's range.
     cfg.SGA.FOCAL_EXPONENT = 5.0
-    # A factor on the discriminators' losses, which a short schedule needs for them to learn.
-    cfg.SGA.ADVERSARIAL_WEIGHT = 1.0
     # The factor on the reversed gradient that reaches the backbone.
     cfg.SGA.REVERSAL = 1.0
     # The hardness loss's weight (beta in Eq. 6 of SGA).

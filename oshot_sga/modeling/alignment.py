@@ -112,7 +112,6 @@ class StageAligner(nn.Module):
         stages: dict[str, ShapeSpec],
         focal: str = "scaled",
         focal_exponent: float = 5.0,
-        adversarial_weight: float = 1.0,
         reversal: float = 1.0,
         hardness_weight: float = 0.25,
         bandwidth: float = 0.25,
@@ -122,8 +121,7 @@ class StageAligner(nn.Module):
         self.strides = {name: shape.stride for name, shape in stages.items()}
         self.discriminators = nn.ModuleDict({n: Discriminator(s) for n, s in stages.items()})
         self.focal, self.focal_exponent, self.reversal = focal, focal_exponent, reversal
-        self.adversarial_weight, self.hardness_weight = adversarial_weight, hardness_weight
-        self.bandwidth = bandwidth
+        self.hardness_weight, self.bandwidth = hardness_weight, bandwidth
         # The lowest and the highest hardness trained on at each stage; empty at first.
         self.register_buffer("hardness_range", torch.tensor([[2.0], [0.0]]).repeat(1, len(stages)))
 
@@ -133,7 +131,6 @@ class StageAligner(nn.Module):
             "stages": stage_shapes(backbone, cfg.SGA.STAGES),
             "focal": cfg.SGA.FOCAL,
             "focal_exponent": cfg.SGA.FOCAL_EXPONENT,
-            "adversarial_weight": cfg.SGA.ADVERSARIAL_WEIGHT,
             "reversal": cfg.SGA.REVERSAL,
             "hardness_weight": cfg.SGA.HARDNESS_WEIGHT,
             "bandwidth": cfg.SGA.BANDWIDTH,
@@ -171,7 +168,7 @@ class StageAligner(nn.Module):
                 logits = torch.cat([self.discriminators[name](x) for x in reversed_maps])
                 terms.append(focal_domain_loss(logits.to(exponent.dtype), domain, exponent))
                 beliefs.append(F.softmax(logits.detach().float(), dim=1)[:, domain])
-            losses[f"loss_domain_{name}"] = self.adversarial_weight * torch.stack(terms).mean()
+            losses[f"loss_domain_{name}"] = torch.stack(terms).mean()
         if self.hardness_weight:
             losses["loss_hardness"] = self.hardness_weight * hardnesses.mean()
         _log(hardnesses.detach(), torch.cat(beliefs))

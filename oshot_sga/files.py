@@ -7,6 +7,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Clear away what a process left that was killed inside `atomic_write`."""
+    for path in folder.glob(".*.partial"):
+        path.unlink()
+
+
 @contextmanager
 def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
     """Open a stand-in for `path` that replaces it only once it is complete and on disk."""

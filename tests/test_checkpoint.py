@@ -1,5 +1,6 @@
 import os
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,10 @@ from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.modeling import build_model
 from safetensors.torch import save_file
 
-from oshot_sga import AdaptivePredictor, UserError, load_config
+from oshot_sga import AdaptivePredictor, Trainer, UserError, load_config
 from oshot_sga.checkpoint import load_weights, read_checkpoint
 from tests.tiny import CLASSES, assert_same_weights, enliven, picture, tiny_config, tiny_model
+from tests.trees import random_scenes, write_text, write_voc
 
 FORMAT_1 = Path(__file__).with_name("fixtures") / "format_1.pth"
 
@@ -156,3 +158,15 @@ def test_new_classes_keep_all_but_the_last_layers(save_detector):
     load_weights(model, weights, training=True, new_classes=True)
     kept = {k: v for k, v in read_checkpoint(weights)["model"].items() if "box_predictor" not in k}
     assert_same_weights({name: model.state_dict()[name] for name in kept}, kept)
+
+
+def test_a_format_1_run_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = write_voc(Path("scenes"), random_scenes(7))
+    shutil.copy(FORMAT_1, write_text(Path("run/last_checkpoint"), FORMAT_1.name).parent)
+    settings = {"DATASETS.TRAIN": source, "DATASETS.TEST": (), "OUTPUT_DIR": "run"}
+    trainer = Trainer(tiny_config("full_oshot", settings))
+    trainer.resume_or_load()
+    assert trainer.start_iter == 4
+    momentum = torch.load(FORMAT_1, weights_only=True)["optimizer"]["state"]
+    torch.testing.assert_close(trainer.optimizer.state_dict()["state"], momentum, atol=0, rtol=0)

@@ -72,19 +72,29 @@ def check_start(cfg: CfgNode) -> None:
     """Refuse starting weights that would load, and then give wrong numbers."""
     weights = cfg.MODEL.WEIGHTS
     checkpoint = read_checkpoint(weights) if weights else {"model": {}}
-    if is_detector(checkpoint):
+    if "format_version" in checkpoint:
         return
-    if cfg.SELF_TRAINING.ENABLED and not cfg.SELF_TRAINING.TEACHER:
+    if cfg.SELF_TRAINING.ENABLED and not (cfg.SELF_TRAINING.TEACHER or is_detector(checkpoint)):
         raise UserError("Self-training starts from a trained detector. Set MODEL.WEIGHTS to one.")
-    wanted = {"timm": ("RGB", False), "Caffe2": ("BGR", True)}.get(checkpoint.get("__author__", ""))
+    origin = (
+        "Caffe2" if _has_folded_norms(checkpoint["model"]) else checkpoint.get("__author__", "")
+    )
+    wanted = {"timm": ("RGB", False), "Caffe2": ("BGR", True)}.get(origin)
     resnet = cfg.MODEL.RESNETS
     has_bottlenecks = "resnet" in cfg.MODEL.BACKBONE.NAME and resnet.DEPTH >= 50
     if wanted and has_bottlenecks and wanted != (cfg.INPUT.FORMAT, resnet.STRIDE_IN_1X1):
         raise UserError(
             f"{weights} needs INPUT.FORMAT {wanted[0]}, MODEL.RESNETS.STRIDE_IN_1X1 {wanted[1]}, "
-            "and its own MODEL.PIXEL_MEAN and MODEL.PIXEL_STD. For Detectron2's R-50.pkl or "
-            "R-101.pkl, add --overlay sizes/caffe_weights."
+            "and its own MODEL.PIXEL_MEAN and MODEL.PIXEL_STD. For weights from Detectron2's "
+            "model zoo, add --overlay sizes/caffe_weights."
         )
+
+
+def _has_folded_norms(state: dict) -> bool:
+    """Trained scales without statistics mark a descendant of Caffe2's weights."""
+    stem = {name.rpartition(".")[2]: x for name, x in state.items() if "stem.conv1.norm." in name}
+    trained = "weight" in stem and bool((stem["weight"] != 1).any())
+    return trained and not ("running_mean" in stem and stem["running_mean"].any())
 
 
 def warn_of_overlap(data: TrainingSet, test_sets: Sequence[Dataset]) -> None:

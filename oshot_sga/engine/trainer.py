@@ -26,6 +26,7 @@ from oshot_sga.engine.sampling import ProgressiveSamplingHook
 from oshot_sga.engine.signals import on_stop_signal
 from oshot_sga.engine.testing import Tester, device_name
 from oshot_sga.errors import Diverged, Interrupted, UserError, building
+from oshot_sga.files import remove_partial_files
 from oshot_sga.seeding import derive_seed, seeded
 
 logger = logging.getLogger(__name__)
@@ -101,6 +102,7 @@ class Trainer(TrainerBase):
         self._batches = self._open_loader()
         if comm.is_main_process():
             self.output_dir.mkdir(parents=True, exist_ok=True)
+            remove_partial_files(self.output_dir)
             writers = [
                 CommonMetricPrinter(self.max_iter),
                 JSONWriter(self.output_dir / "metrics.json"),

@@ -176,3 +176,14 @@ def test_the_demo_ends_with_a_table_and_a_picture(cli, tmp_path):
     assert status == 0
     assert "FULL-OSHOT" in out and "synthetic" in out and "DATASETS.TRAIN" in out
     assert (tmp_path / "before_after.png").stat().st_size > 10_000
+
+
+def test_model_zoo_weights_do_not_train_on_torchvisions_input(train, save_detector, tmp_path):
+    state = read_checkpoint(save_detector("baseline"))["model"]
+    torch.save(
+        {"model": {k: v for k, v in state.items() if "running" not in k}}, tmp_path / "zoo.pth"
+    )
+    weights = {"MODEL.WEIGHTS": tmp_path / "zoo.pth"}
+    status, _, err = train("baseline", weights)
+    assert (status, "sizes/caffe_weights" in err) == (2, True)
+    assert train("baseline", "--overlay", "sizes/caffe_weights", weights)[0] == 0

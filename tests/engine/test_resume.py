@@ -60,7 +60,9 @@ def test_stop_and_resume(name, settings, stop, workers, data, save_detector, tmp
     if number != signal.SIGKILL:
         assert saved == int(stop.split(",")[1])
     assert 0 < saved < 10
+    (leftover := tmp_path / "broken/.model_0000001.pth.123.partial").touch()
     finish(run("broken", ["--resume"]))
+    assert not leftover.exists()
     finish(run("whole"))
     assert_same_weights(final_weights(tmp_path / "broken"), final_weights(tmp_path / "whole"))
 

@@ -18,8 +18,9 @@ ART, CLEAN, FOG = "people_art_val", "voc5_val", "voc5_fog_val"
 ALL = (ART, CLEAN, FOG, "voc5_noise_val", "voc5_contrast_val")
 SMALL = "--overlay sizes/cpu"
 #: Whatever learns from a folder goes on from the baseline, for the same number of steps.
-FURTHER = f"{SMALL} MODEL.WEIGHTS @baseline SOLVER.MAX_ITER 2000 SOLVER.BASE_LR 5e-4"
+FURTHER = f"{SMALL} MODEL.WEIGHTS @baseline SOLVER.MAX_ITER 1000 SOLVER.BASE_LR 5e-4"
 FURTHER += " TEST.ADAPT.STEPS 0"
+TAUGHT = "SELF_TRAINING.TEACHER @robust SOLVER.MAX_ITER 2000 SOLVER.BASE_LR 1e-3"
 TO_ART, TO_FOG = "DATASETS.TARGET people_art_train", "DATASETS.TARGET voc5_fog_train"
 
 #: Each run's arguments and test sets. `@name` is the final checkpoint of an earlier run.
@@ -36,7 +37,7 @@ RUNS = {
     "sga_fog": (f"sga {FURTHER} {TO_FOG}", (FOG, CLEAN)),
     "self_training_art": (f"self_training {FURTHER} {TO_ART}", (ART, CLEAN)),
     "self_training_fog": (f"self_training {FURTHER} {TO_FOG}", (FOG, CLEAN)),
-    "taught_art": (f"self_training {FURTHER} {TO_ART} SELF_TRAINING.TEACHER @robust", (ART, CLEAN)),
+    "taught_art": (f"self_training {FURTHER} {TO_ART} {TAUGHT}", (ART, CLEAN)),
 }
 COMMAND = [sys.executable, "-m", "oshot_sga_cli"]
 

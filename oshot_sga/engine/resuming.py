@@ -3,6 +3,7 @@
 from detectron2.config import CfgNode
 
 from oshot_sga.config import INNER_LOOP_KEYS, differ, flatten, has_last_phase, last_phase_start
+from oshot_sga.data.training_set import aligns
 from oshot_sga.errors import UserError
 
 #: Settings that say where and how a run is watched, not what it learns.
@@ -30,8 +31,9 @@ def check_continuation(
         raise UserError(f"{path} holds no training state. Give it as MODEL.WEIGHTS instead.")
     if branching and checkpoint["iteration"] >= last_phase_start(cfg):
         raise UserError(f"{path} is from the last phase. Branch from model_pretrained.pth.")
-    free = _CIRCUMSTANCES + (_LAST_PHASE if branching else _LENGTH)
+    free = _CIRCUMSTANCES + _idle_groups(cfg) + (_LAST_PHASE if branching else _LENGTH)
     used: tuple[str, ...] = INNER_LOOP_KEYS if cfg.META.INNER_STEPS and not branching else ()
+    used += ("SELF_TRAINING.ENABLED",)
     if cfg.SELF_TRAINING.ENABLED and not (cfg.SELF_TRAINING.TEACHER or cfg.DATASETS.TRAIN):
         used += ("MODEL.WEIGHTS",)  # they are the teacher
     saved, done = checkpoint["config"], checkpoint["iteration"] + 1
@@ -55,3 +57,13 @@ def check_continuation(
             f"This run cannot go on from {path}: {'; '.join(changes)}. Undo that, or start a new "
             "run in another OUTPUT_DIR, with that file as MODEL.WEIGHTS."
         )
+
+
+def _idle_groups(cfg: CfgNode) -> tuple[str, ...]:
+    """The keys of methods that the run does not use, whose defaults a release may change."""
+    in_use = {
+        "MODEL.VIT.": cfg.MODEL.BACKBONE.NAME == "build_vit_backbone",
+        "SELF_TRAINING.": cfg.SELF_TRAINING.ENABLED,
+        "SGA.": aligns(cfg),
+    }
+    return tuple(group for group, used in in_use.items() if not used)

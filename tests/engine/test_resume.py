@@ -99,7 +99,10 @@ def test_another_run_or_a_changed_one_is_refused_by_key(train, tmp_path):
         train("oshot", own)
     with pytest.raises(UserError, match=r"META\.VIEWS was .* META\.INNER_STEPS was 0 and is 5"):
         train("full_oshot", own, {"SEED": -1}, resume=True)
-    assert_same_weights(train("oshot", own, {"SEED": -1, "TEST.ADAPT.LR": 1}, resume=True), weights)
+    assert_same_weights(
+        train("oshot", own, {"SEED": -1, "TEST.ADAPT.LR": 1, "SGA.BANDWIDTH": 1}, resume=True),
+        weights,
+    )
     write_voc(tmp_path / "voc", random_scenes(4, seed=1))
     with pytest.raises(UserError, match=r"boxes of DATASETS\.TRAIN have changed"):
         train("oshot", own, {"SEED": -1}, resume=True)

@@ -58,6 +58,9 @@ def predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--classes", metavar="FILE", help="a stock model's classes, one a line")
     parser.add_argument("--draw", action="store_true", help="also save pictures with their boxes")
     parser.add_argument(
+        "--draw-from", type=float, default=0.5, metavar="SCORE", help="default: 0.5"
+    )
+    parser.add_argument(
         "inputs",
         nargs="+",
         metavar="PICTURES",

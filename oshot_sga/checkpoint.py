@@ -133,9 +133,11 @@ def load_weights(
         "are left over": [k for k in unused if not _has(k, _BRANCHES + _LEFTOVERS)],
     }
     if found := [f"{len(v)} {kind}, such as {v[0]}" for kind, v in problems.items() if v]:
-        hint = "Give the config that they were trained with."
+        hint = f"Give the config that they were trained with{' as an --overlay' * training}."
         if misshapen and all(_has(name, _PER_CLASS) for name in misshapen):
-            hint = "They are for another number of classes; MODEL.NEW_CLASSES True trains new ones."
+            hint = "They are for another number of classes; " + (
+                "MODEL.NEW_CLASSES True trains new ones." if training else "name each, in order."
+            )
         raise UserError(
             f"The weights in {weights} do not fit the model: {'; '.join(found)}. {hint}"
         )

@@ -23,7 +23,7 @@ INNER_LOOP_KEYS = tuple(
 
 def add_oshot_sga_config(cfg: CfgNode) -> None:
     """Add this package's keys to a Detectron2 config, leaving its defaults alone."""
-    # The run's label in results and reports. Empty: the config file's name.
+    # The run's label in results and reports. Empty: the config file's name, or OUTPUT_DIR's.
     cfg.RUN_NAME = ""
 
     # Unlabelled pictures of the new domain, for SGA and self-training.

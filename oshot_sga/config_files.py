@@ -83,7 +83,10 @@ def load_config(
     if "MODEL.DEVICE" not in given and not torch.cuda.is_available():
         cfg.MODEL.DEVICE = "cpu"
     trained_as = None if training else saved.get("RUN_NAME")
-    cfg.RUN_NAME = cfg.RUN_NAME or trained_as or Path(config_file or cfg.MODEL.WEIGHTS).stem
+    name = Path(config_file or "config").stem  # every Detectron2 run saves a config.yaml
+    cfg.RUN_NAME = (
+        cfg.RUN_NAME or trained_as or (Path(cfg.OUTPUT_DIR).name if name == "config" else name)
+    )
     check_config(cfg)
     return cfg
 

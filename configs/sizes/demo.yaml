@@ -1,5 +1,4 @@
 # What `oshot-sga demo` merges over full_oshot and sizes/cpu, for its 128-pixel scenes.
-RUN_NAME: demo
 MODEL:
   ANCHOR_GENERATOR:
     SIZES: [[32, 48, 64]]

@@ -67,9 +67,10 @@ class AdaptiveDetector(nn.Module):
         self.cfg = cfg = with_our_keys(cfg)
         check_adaptation(cfg)
         self.training = model.training
-        self.inner_loop, self.counts = InnerLoop.from_config(cfg), step_counts(cfg)
         names = choose_methods(cfg.TEST.ADAPT.METHOD, self.model)
         self.methods = [ADAPTATION_REGISTRY.get(name) for name in names]
+        self.inner_loop = InnerLoop.from_config(cfg)
+        self.counts = step_counts(cfg) if names else [0]
         #: What TEST.ADAPT.METHOD came to, such as `statistics+views`.
         self.method = "+".join(names) or "none"
 
@@ -95,7 +96,7 @@ class AdaptiveDetector(nn.Module):
         seed = derive_seed(max(self.cfg.SEED, 0), zlib.crc32(pixels))
         image = inputs["image"].to(self.model.device, copy=True)
         size = inputs.get("height", image.shape[1]), inputs.get("width", image.shape[2])
-        wanted = [count for count in self.counts if count and self.methods]
+        wanted = [count for count in self.counts if count]
         found: dict[int, tuple[Instances, float]] = {}
         fell_back = False
         if wanted:

@@ -26,7 +26,7 @@ from oshot_sga.evaluation import to_entries, write_predictions
 
 logger = logging.getLogger(__name__)
 
-_MIN_SCORE, _MIN_DRAWN_SCORE = 0.05, 0.5
+_MIN_SCORE = 0.05
 
 
 def run(args: Namespace) -> int:
@@ -45,7 +45,7 @@ def run(args: Namespace) -> int:
         logger.info("Going on after the %d pictures of an earlier run", len(journal.done))
     root = os.path.commonpath([_absolute(record).parent for record in records])
     stops: list[int] = []
-    skipped = fallbacks = 0
+    skipped = fallbacks = drawn = 0
     try:
         with on_stop_signal(stops.append), logging_redirect_tqdm([logging.getLogger("oshot_sga")]):
             for record in tqdm([r for r in records if r["file_name"] not in journal.done]):
@@ -63,11 +63,15 @@ def run(args: Namespace) -> int:
                 fallbacks += result["fell_back"]
                 if args.draw:
                     path = output / "drawn" / _absolute(record).relative_to(root)
-                    _save_drawing(picture, instances, names, path)
+                    sure = instances[instances.scores >= args.draw_from]
+                    _save_drawing(picture, sure, names, path)
+                    drawn += len(sure)
                 journal.add(record["file_name"], to_entries(instances, record, names))
     finally:
         write_predictions(output / "predictions.json", journal.entries(records))
     journal.path.unlink()
+    if args.draw and not drawn:
+        logger.warning("No box was drawn, as none scores %g; see --draw-from", args.draw_from)
     print(
         f"{output / 'predictions.json'}: {len(records) - skipped} pictures, {skipped} skipped, "
         f"{fallbacks} left unadapted because a step diverged"
@@ -114,8 +118,7 @@ def _fingerprint(cfg: CfgNode, draw: bool) -> str:
     return hashlib.sha256(ascii(job).encode()).hexdigest()
 
 
-def _save_drawing(picture: np.ndarray, found: Instances, names: list[str], path: Path) -> None:
-    sure = found[found.scores >= _MIN_DRAWN_SCORE]
+def _save_drawing(picture: np.ndarray, sure: Instances, names: list[str], path: Path) -> None:
     labels = [names[number] for number in sure.pred_classes]
     drawing = draw_boxes(picture, sure.pred_boxes.tensor.tolist(), labels, sure.scores.tolist())
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -66,6 +66,8 @@ def _evaluate(cfg: CfgNode) -> dict:
     model, class_names = load_detector(cfg)
     tester = Tester(cfg, class_names)
     start_logging(Path(cfg.OUTPUT_DIR, "log.txt"))
+    if comm.is_main_process() and not last_checkpoint(cfg.OUTPUT_DIR):
+        Path(cfg.OUTPUT_DIR, "config.yaml").write_text(cfg.dump())
     return tester.evaluate(model)
 
 

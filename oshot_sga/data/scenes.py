@@ -113,7 +113,8 @@ def _annotation(objects: dict[Corners, str]) -> str:
         f"<xmax>{x1}</xmax><ymax>{y1}</ymax></bndbox></object>\n"
         for (x0, y0, x1, y1), name in objects.items()
     ]
-    return f"<annotation>\n{''.join(lines)}</annotation>\n"
+    size = f"  <size><width>{SIDE}</width><height>{SIDE}</height></size>\n"
+    return f"<annotation>\n{size}{''.join(lines)}</annotation>\n"
 
 
 def write_scenes(root: Path, count: int, seed: int, shifted: bool) -> str:

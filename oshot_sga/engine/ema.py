@@ -1,6 +1,7 @@
 """A moving average of the weights: a better final model, and self-training's teacher."""
 
 import copy
+import logging
 from collections.abc import Callable
 from functools import partial
 
@@ -16,7 +17,16 @@ from oshot_sga.engine.teacher import FrozenTeacher, MovingTeacher
 from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN
 
+logger = logging.getLogger(__name__)
+
 Teacher = Callable[[dict], Instances]
+
+#: A teacher that labels nothing in so many pictures is taken never to.
+_PATIENCE = 200
+_NO_LABELS = (
+    "The teacher has labelled nothing, so there is nothing to learn from the target pictures. "
+    "Lower SELF_TRAINING.THRESHOLD; `oshot-sga predict` shows the scores that it gives."
+)
 
 
 class EMAHook(HookBase):
@@ -39,6 +49,7 @@ class EMAHook(HookBase):
         """
         self._decay, self._make_teacher = decay, make_teacher
         self._saved: dict = {}
+        self._pictures_seen = self._labels_given = 0
         self.average: CrossDomainRCNN | None = None
 
     @classmethod
@@ -62,7 +73,7 @@ class EMAHook(HookBase):
         self.average = average = copy.deepcopy(self._model, frozen).eval()
         average.load_state_dict(self._saved, strict=False)
         if self._make_teacher:
-            label = partial(_label, self._make_teacher(average))
+            label = partial(self._label, self._make_teacher(average))
             self._handle = self.trainer.model.register_forward_pre_hook(label)
 
     @torch.no_grad()
@@ -81,6 +92,8 @@ class EMAHook(HookBase):
     def after_train(self) -> None:
         if hasattr(self, "_handle"):
             self._handle.remove()
+        if 0 < self._pictures_seen < _PATIENCE and not self._labels_given:
+            logger.warning(_NO_LABELS)
 
     def state_dict(self) -> dict:
         return {"average": self._saved if self.average is None else self.average.state_dict()}
@@ -88,9 +101,12 @@ class EMAHook(HookBase):
     def load_state_dict(self, state: dict) -> None:
         self._saved = state["average"]
 
-
-def _label(teacher: Teacher, model: nn.Module, args: tuple[list[dict]]) -> None:
-    targets = [pair["target"] for pair in args[0] if "target" in pair] if model.training else []
-    for target in targets:
-        target["instances"] = teacher(target)
-        get_event_storage().put_scalar("teacher/labels_per_picture", len(target["instances"]))
+    def _label(self, teacher: Teacher, model: nn.Module, args: tuple[list[dict]]) -> None:
+        targets = [pair["target"] for pair in args[0] if "target" in pair] if model.training else []
+        for target in targets:
+            target["instances"] = labels = teacher(target)
+            get_event_storage().put_scalar("teacher/labels_per_picture", len(labels))
+            self._pictures_seen += 1
+            self._labels_given += len(labels)
+        if self._pictures_seen >= _PATIENCE and not self._labels_given:
+            raise UserError(_NO_LABELS)

@@ -8,6 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.structures import Instances
 
 from oshot_sga.adaptation import AdaptiveDetector, AdaptivePredictor
+from oshot_sga.checkpoint import saved_config
 from oshot_sga.config import with_our_keys
 from oshot_sga.config_files import load_config
 from oshot_sga.data import match_classes, read_record
@@ -69,6 +70,12 @@ def _teacher_config(cfg: CfgNode) -> CfgNode:
         opts = ["MODEL.WEIGHTS", settings.TEACHER, "MODEL.DEVICE", cfg.MODEL.DEVICE]
         if settings.TEACHER_CLASSES:
             opts += ["MODEL.CLASS_NAMES", settings.TEACHER_CLASSES]
+        if not (settings.TEACHER_CONFIG or saved_config(settings.TEACHER)):
+            raise UserError(
+                f"{settings.TEACHER} is a stock checkpoint, so it needs "
+                "SELF_TRAINING.TEACHER_CONFIG its.yaml "
+                """and SELF_TRAINING.TEACHER_CLASSES '("first", "second")'."""
+            )
         own = load_config(settings.TEACHER_CONFIG, opts=opts, training=False)
     else:  # the student's starting weights, without the branches that it may add
         own = with_our_keys(cfg)

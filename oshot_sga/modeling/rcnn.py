@@ -227,8 +227,12 @@ class CrossDomainRCNN(GeneralizedRCNN):
     def _target_losses(self, targets: list[dict]) -> Losses:
         if any("instances" not in x for x in targets):
             raise UserError("Self-training got unlabelled pictures. Register a teacher's hook.")
-        losses = self.detection_losses([self._view(x, "strong") for x in targets])
-        return {f"{name}_target": self.target_loss_weight * loss for name, loss in losses.items()}
+        # A picture without labels more likely defeated the teacher than holds nothing. If all
+        # did, one still runs at weight 0, as DDP waits for every gradient.
+        labelled = [x for x in targets if len(x["instances"])]
+        weight = self.target_loss_weight * len(labelled) / len(targets)
+        losses = self.detection_losses([self._view(x, "strong") for x in labelled or targets[:1]])
+        return {f"{name}_target": weight * loss for name, loss in losses.items()}
 
     def _view(self, picture: dict, name: str) -> dict:
         image = picture["image"].to(self.device)

@@ -58,6 +58,8 @@ def test_pictures_of_the_same_name_stay_apart_and_drawings_are_not_inputs(predic
     )
     assert drawn == ["a/000001.jpg", "a/000002.jpg", "b/000001.jpg", "b/000002.jpg"]
     assert len({entry["file_name"] for entry in predict(tmp_path)[3]}) == 4
+    assert "No box was drawn" in predict(*folders, "--draw", "--draw-from", 1)[2]
+    assert "No box was drawn" not in predict(*folders, "--draw", "--draw-from", 0)[2]
 
 
 def test_a_broken_picture_is_reported_and_skipped(predict, tmp_path):

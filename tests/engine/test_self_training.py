@@ -95,3 +95,15 @@ def test_what_cannot_teach_is_refused(config, save_detector):
         Trainer(config({"SELF_TRAINING.TEACHER": birds}))
     with pytest.raises(UserError, match="starts from a trained detector"):
         Trainer(config({"MODEL.WEIGHTS": ""})).train()
+
+
+def test_a_teacher_that_labels_nothing_teaches_nothing_and_says_so(config, monkeypatch, tmp_path):
+    silent = {"DATASETS.TRAIN": (), "SELF_TRAINING.THRESHOLD": 1.0, "SOLVER.WEIGHT_DECAY": 0}
+    trainer = Trainer(cfg := config(silent))
+    trainer.train()
+    torch.testing.assert_close(
+        dict(snapshot(trainer.detector)), read_checkpoint(cfg.MODEL.WEIGHTS)["model"]
+    )
+    monkeypatch.setattr("oshot_sga.engine.ema._PATIENCE", 3)
+    with pytest.raises(UserError, match=r"Lower SELF_TRAINING\.THRESHOLD"):
+        Trainer(config(silent, {"OUTPUT_DIR": tmp_path / "longer"})).train()

@@ -101,7 +101,10 @@ def group_rows(runs: Iterable[Run]) -> list[Row]:
         if _repeats_a_seed(group)
     }
     for folders in sorted(repeats):
-        logger.warning(f"These runs are averaged as seeds, but repeat a seed: {folders}")
+        logger.warning(
+            f"These runs are averaged as seeds, but repeat a seed: {folders}. "
+            "Different settings need different values of RUN_NAME."
+        )
     return [Row(setting, samples[setting]) for setting in sorted(samples)]
 
 

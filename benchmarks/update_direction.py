@@ -1,0 +1,51 @@
+"""Whether the default shortcuts move the weights the way that Algorithm 2 as published does.
+
+    python -m benchmarks.update_direction model_final.pth 'voc5_fog_val#tune#20'
+
+An update that did nothing would keep the AP too, so this compares the updates themselves.
+"""
+
+import argparse
+
+import torch
+from torch import Tensor
+
+from oshot_sga import AdaptivePredictor
+from oshot_sga.data import load_dataset, read_record
+from oshot_sga.data.mapper import Mapper
+from oshot_sga.modeling import PseudoBoxes
+from oshot_sga.modeling.layers import bf16
+
+LITERAL = PseudoBoxes(max_boxes=None, proposals=None, refresh=True)
+
+
+def update(predictor: AdaptivePredictor, image: Tensor, seed: int, literal: bool) -> Tensor:
+    """The backbone's change after five steps, flattened. Dropout is off, so that only the boxes
+    and the precision differ."""
+    detector, model = predictor.model, predictor.model.model
+    assert model.rotation_head is not None
+    model.rotation_head.dropout = 0
+    boxes = LITERAL if literal else PseudoBoxes.from_config(predictor.cfg)
+    loss = bf16(model.device, detector.in_bf16 and not literal)(boxes.rotation_loss(model, image))
+    loop, start = detector.inner_loop, model.trainable("backbone", "rotation_head")
+    *_, end = loop.descend(model, start, loss, loop.plan(5, seed))
+    return torch.cat([(end[n] - start[n].detach()).flatten() for n in model.trainable("backbone")])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("weights")
+    parser.add_argument("dataset")
+    args = parser.parse_args()
+    predictor = AdaptivePredictor.from_checkpoint(args.weights, ["TEST.ADAPT.METHOD", "rotation"])
+    mapper, rows = Mapper(predictor.cfg, training=False), []
+    for seed, record in enumerate(load_dataset(args.dataset).records):
+        image = mapper.prepare(read_record(record))["image"].to(predictor.model.model.device)
+        fast, literal = (update(predictor, image, seed, each) for each in (False, True))
+        if literal.any():
+            rows.append([torch.cosine_similarity(fast, literal, 0), fast.norm() / literal.norm()])
+    for name, values in zip(("cosine", "length ratio"), torch.tensor(rows).T, strict=True):
+        low, high = values.aminmax()
+        print(
+            f"{name}: median {values.median():.2f} ({low:.2f} to {high:.2f}), {len(values)} pictures"
+        )

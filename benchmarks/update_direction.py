@@ -46,6 +46,4 @@ if __name__ == "__main__":
             rows.append([torch.cosine_similarity(fast, literal, 0), fast.norm() / literal.norm()])
     for name, values in zip(("cosine", "length ratio"), torch.tensor(rows).T, strict=True):
         low, high = values.aminmax()
-        print(
-            f"{name}: median {values.median():.2f} ({low:.2f} to {high:.2f}), {len(values)} pictures"
-        )
+        print(f"{name} of {len(values)}: median {values.median():.2f} ({low:.2f} to {high:.2f})")

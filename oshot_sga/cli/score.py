@@ -63,6 +63,8 @@ def _read(path: Path, dataset: Dataset, synonyms: Synonyms) -> tuple[Scorer, lis
             f"{path}: left out {len(entries) - kept:,} detections on pictures that "
             f"{dataset.name} does not have"
         )
+    if 2 * (bare := sum(not own for own in joined)) > len(joined):
+        logger.warning(f"{path} has no detection on {bare} of the {len(joined)} pictures")
     names = sorted({entry["category_name"] for entry in entries})
     if names and all(i is None for i in match_classes(names, dataset.classes, synonyms)):
         raise no_common_class(str(path), names, dataset)

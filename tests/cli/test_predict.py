@@ -148,3 +148,9 @@ def test_the_documented_method_runs_with_import(predict, tmp_path, monkeypatch):
 def test_a_picture_of_any_shape_is_predicted(size, predict, tmp_path):
     every_method = {"TEST.ADAPT.METHOD": "+".join(dict(ADAPTATION_REGISTRY))}
     assert predict(write_picture(tmp_path / "a.png", size=size), "--draw", every_method)[0] == 0
+
+
+def test_score_says_when_a_file_covers_few_of_the_pictures(predict, cli, tmp_path):
+    dataset = write_voc(tmp_path / "voc", random_scenes(5))
+    predict(tmp_path / "voc/JPEGImages/000001.jpg")
+    assert "on 4 of the 5 pictures" in cli("score", dataset, tmp_path / "out/predictions.json")[2]

@@ -111,3 +111,13 @@ def test_a_first_order_step_matches_algorithm_1_as_a_plain_loop():
         sum(phase.adapted_losses(model, view).values()).backward()
     found = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+
+
+def test_the_shortcuts_move_the_weights_the_way_that_the_literal_algorithm_does():
+    cfg, image = tiny_config("oshot", {"TEST.ADAPT.PROPOSALS": 8}), picture()["image"]
+    model = tiny_model(cfg)
+    plan, fast = descend(cfg, model, image)
+    literal = weights_of(PlainOshot(tiny_config("oshot", LITERAL), model).adapted(image, plan))
+    updates = [flat_update(weights, snapshot(model)) for weights in (fast, literal)]
+    assert torch.cosine_similarity(*updates, dim=0) > 0.9
+    assert 0.5 < updates[0].norm() / updates[1].norm() < 2

@@ -51,7 +51,7 @@ def test_the_bare_command_runs_on_the_official_layouts(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [("oshot", {}), ("sga", {"SGA.STAGES": ("res4",)}), ("robust", VIT)],
+    [("oshot", {}), ("ablations/baseline_a", {}), ("robust", VIT)],
 )
 def test_evaluation_needs_only_the_checkpoint_and_repeats_the_run(
     name, settings, train, cli, data, tmp_path
@@ -64,7 +64,7 @@ def test_evaluation_needs_only_the_checkpoint_and_repeats_the_run(
     test |= {"DATASETS.TEST": data["DATASETS.TEST"], "OUTPUT_DIR": tmp_path / "again"}
     assert cli("train", "--config-file", name, "--eval-only", test)[0] == 0
     first, again = (
-        next((tmp_path / run).glob("*/predictions_2_steps.json")) for run in ("run", "again")
+        max((tmp_path / run).glob("*/predictions_*_steps.json")) for run in ("run", "again")
     )
     assert json.loads(first.read_text()) == json.loads(again.read_text()) != []
     assert (again.parent / "tide.png").exists()

@@ -71,7 +71,8 @@ class EMAHook(HookBase):
         # Frozen weights never change, so the average shares them.
         frozen = {id(p): p for p in self._model.parameters() if not p.requires_grad}
         self.average = average = copy.deepcopy(self._model, frozen).eval()
-        average.load_state_dict(self._saved, strict=False)
+        if self._saved:
+            average.load_state_dict(self._saved)
         if self._make_teacher:
             label = partial(self._label, self._make_teacher(average))
             self._handle = self.trainer.model.register_forward_pre_hook(label)

@@ -107,3 +107,17 @@ def test_a_teacher_that_labels_nothing_teaches_nothing_and_says_so(config, monke
     monkeypatch.setattr("oshot_sga.engine.ema._PATIENCE", 3)
     with pytest.raises(UserError, match=r"Lower SELF_TRAINING\.THRESHOLD"):
         Trainer(config(silent, {"OUTPUT_DIR": tmp_path / "longer"})).train()
+
+
+def test_the_first_labels_are_those_of_the_adapted_starting_model(config):
+    trainer, targets = Trainer(config({"SOLVER.MAX_ITER": 1})), []
+    trainer.resume_or_load(resume=False)
+    starting = AdaptivePredictor.from_checkpoint(
+        trainer.cfg.MODEL.WEIGHTS, ["MODEL.DEVICE", "cpu", "TEST.ADAPT.PRECISION", "fp32"]
+    )
+    trainer.detector.register_forward_pre_hook(lambda _, args: targets.append(args[0][0]["target"]))
+    trainer.train()
+    found = starting.model([{"image": targets[0]["image"]}])[0]["instances"]
+    expected = found.pred_boxes.tensor[found.scores >= 0.1]
+    assert len(expected) > 0
+    assert torch.equal(targets[0]["instances"].gt_boxes.tensor, expected)

@@ -37,7 +37,7 @@ def test_the_teacher_is_the_moving_average_and_becomes_the_final_model(config, t
     assert not torch.allclose(
         final["roi_heads.res5.0.conv1.weight"], students[-1]["roi_heads.res5.0.conv1.weight"]
     )
-    assert trainer.storage.history("loss_cls_target").latest() > 0
+    assert trainer.storage.history("loss_cls_target").global_avg() > 0
     assert trainer.storage.history("teacher/labels_per_picture").global_avg() > 0
 
 

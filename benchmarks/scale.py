@@ -124,6 +124,7 @@ def feeding(folder: Path) -> Iterator[Row]:
     scenes = trees.random_scenes(10, size=(2048, 1024))
     source = trees.write_voc(folder, scenes, size=(2048, 1024), suffix=".png")
     cfg = load_config("baseline", opts=["DATASETS.TRAIN", source, "DATALOADER.NUM_WORKERS", 0])
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = 3
     batches, (_, model) = build_train_loader(cfg), build("baseline", "cpu")
     batch = next(batches)
     jobs = {

@@ -128,7 +128,7 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.TEST.ADAPT.METHOD = "auto"
     # An integer, or a list to score several counts; 0 is the unadapted detector. None: [0, 5].
     cfg.TEST.ADAPT.STEPS = None
-    # `fp32`, `bf16`, or `auto`: bf16 where the hardware makes it faster.
+    # `fp32`, `bf16`, or `auto`: bf16 on a CPU that has it. On a GPU, one picture is faster in fp32.
     cfg.TEST.ADAPT.PRECISION = "auto"
     # The inner loop's step size (alpha in Algorithms 1 and 2).
     cfg.TEST.ADAPT.LR = 3e-4
@@ -149,7 +149,7 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     # `statistics`: the picture's share in the batch norms' means and variances.
     cfg.TEST.ADAPT.STATISTICS_MIX = 0.1
     # `self_training`: the score from which a detection becomes a label.
-    cfg.TEST.ADAPT.LABEL_THRESHOLD = 0.5
+    cfg.TEST.ADAPT.LABEL_THRESHOLD = 0.8
     # `views`: the sizes to detect at, relative to the input. The first is also mirrored.
     cfg.TEST.ADAPT.VIEW_SCALES = (1.0, 0.6)
     # Any keys below it are accepted, for methods of your own.

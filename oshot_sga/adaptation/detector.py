@@ -76,8 +76,10 @@ class AdaptiveDetector(nn.Module):
 
     @property
     def in_bf16(self) -> bool:
-        precision = self.cfg.TEST.ADAPT.PRECISION
-        return bf16_is_faster(self.model.device) if precision == "auto" else precision == "bf16"
+        precision, device = self.cfg.TEST.ADAPT.PRECISION, self.model.device
+        # On one picture a GPU waits for Python, and bf16's casts only add to that.
+        faster = device.type == "cpu" and bf16_is_faster(device)
+        return faster if precision == "auto" else precision == "bf16"
 
     def describe(self) -> str:
         precision = "bf16" if self.in_bf16 else "fp32"

@@ -18,6 +18,7 @@ from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
 from oshot_sga.errors import UserError
+from oshot_sga.modeling.layers import widened
 
 SOURCE, TARGET = 1, 0
 
@@ -70,6 +71,11 @@ class _ReverseGradient(torch.autograd.Function):
         return gradient * -ctx.factor, None
 
 
+class _Conv(nn.Conv2d):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(widened(x, self.stride))
+
+
 class _InstanceNorm(nn.GroupNorm):
     """As one group a channel, which unlike `InstanceNorm2d` keeps a channels-last layout."""
 
@@ -86,7 +92,7 @@ class Discriminator(nn.Sequential):
         widths = {4: [256] * 5, 8: [256] * 4}.get(shape.stride, [512, 256, 256])
         layers: list[nn.Module] = []
         for before, after in zip([shape.channels, *widths], widths, strict=False):
-            conv = nn.Conv2d(before, after, 3, stride=2, padding=1, bias=False)
+            conv = _Conv(before, after, 3, stride=2, padding=1, bias=False)
             layers += [conv, _InstanceNorm(after, after), nn.ReLU()]
         super().__init__(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 2))
 

@@ -60,12 +60,17 @@ class InnerLoop:
         velocity: Weights = {}
         for step in plan:
             _, gradients = _gradients(model, weights, loss, step)
-            for name, gradient in gradients.items():
-                push = gradient.add(weights[name], alpha=self.weight_decay)
-                if name in velocity:
-                    push.add_(velocity[name], alpha=self.momentum)
-                velocity[name] = push
-            weights = weights | {n: weights[n].add(velocity[n], alpha=-self.lr) for n in gradients}
+            if names := list(gradients):  # as lists, which a GPU takes in one launch each
+                old = [weights[name] for name in names]
+                pushes = torch._foreach_add(list(gradients.values()), old, alpha=self.weight_decay)
+                moving = [
+                    (p, velocity[n]) for n, p in zip(names, pushes, strict=True) if n in velocity
+                ]
+                if moving:
+                    torch._foreach_add_(*zip(*moving, strict=True), alpha=self.momentum)
+                velocity.update(zip(names, pushes, strict=True))
+                new = torch._foreach_add(old, pushes, alpha=-self.lr)
+                weights = weights | dict(zip(names, new, strict=True))
             yield weights
 
     def pull_back(

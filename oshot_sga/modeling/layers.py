@@ -26,6 +26,14 @@ def bf16(device: torch.device, enabled: bool) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
 
 
+def widened(x: Tensor, stride: tuple[int, ...]) -> Tensor:
+    """The input of a convolution, with a column of zeros added if it strides over only one.
+
+    The result is the same, but without it oneDNN's bf16 weight gradient is uninitialised memory.
+    """
+    return F.pad(x, (0, 1)) if x.shape[-1] == 1 and stride[-1] > 1 else x
+
+
 class FoldedConv(nn.Module):
     """A convolution whose frozen batch norm scales the kernel instead of the feature map.
 
@@ -40,10 +48,12 @@ class FoldedConv(nn.Module):
         self.memo: dict | None = None  # set by those who know that the norm will not be written to
 
     def forward(self, x: Tensor, stride: int | None = None) -> Tensor:
+        strides = (stride, stride) if stride else self.stride
+        x = widened(x, strides)
         if not self.fold:
-            return self.norm(F.conv2d(x, self.weight, None, stride or self.stride, *self.layout))
+            return self.norm(F.conv2d(x, self.weight, None, strides, *self.layout))
         scale, shift = self._scale_and_shift()
-        return F.conv2d(x, self.weight * scale, shift, stride or self.stride, *self.layout)
+        return F.conv2d(x, self.weight * scale, shift, strides, *self.layout)
 
     def _scale_and_shift(self) -> tuple[Tensor, Tensor]:
         norm, memo = self.norm, {} if self.memo is None else self.memo

@@ -122,7 +122,7 @@ def load_weights(
     if needed and all(name.startswith("rotation_head.") for name in needed):
         raise UserError(
             f"{weights} has no trained rotation head. Under its own config, the methods "
-            "statistics, self_training and views can adapt it."
+            "statistics and views can adapt it."
         )
     problems = {
         "have another shape": [

@@ -148,8 +148,6 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.TEST.ADAPT.REFRESH_BOXES = False
     # `statistics`: the picture's share in the batch norms' means and variances.
     cfg.TEST.ADAPT.STATISTICS_MIX = 0.1
-    # `self_training`: the score from which a detection becomes a label.
-    cfg.TEST.ADAPT.LABEL_THRESHOLD = 0.8
     # `views`: the sizes to detect at, relative to the input. The first is also mirrored.
     cfg.TEST.ADAPT.VIEW_SCALES = (1.0, 0.6)
     # Any keys below it are accepted, for methods of your own.

@@ -29,7 +29,6 @@ TINY = {
     "SOLVER.MAX_ITER": 4,
     "TEST.ADAPT.PRECISION": "fp32",
     "TEST.ADAPT.LR": 0.01,
-    "TEST.ADAPT.LABEL_THRESHOLD": 0.1,
 }
 FPN = {
     "MODEL.BACKBONE.NAME": "build_resnet_fpn_backbone",

@@ -46,7 +46,7 @@ class Adaptation:
 
 
 class _SnakeCaseRegistry(Registry):
-    """Knows the class `SelfTraining` as `self_training`, which is how configs spell values."""
+    """Knows the class `MyMethod` as `my_method`, which is how configs spell values."""
 
     def _do_register(self, name: str, obj: type) -> None:
         super()._do_register(_snake_case(name), obj)

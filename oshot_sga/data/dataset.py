@@ -7,6 +7,7 @@ from typing import NamedTuple
 from detectron2.structures import BoxMode
 from tqdm import tqdm
 
+from oshot_sga.collector import collector_paused
 from oshot_sga.data.boxes import place_boxes
 from oshot_sga.data.classes import match_classes, merge_classes
 from oshot_sga.data.listing import Entry, Listing
@@ -81,6 +82,7 @@ def _names_left_out(listing: Listing) -> set[str]:
     return names
 
 
+@collector_paused()
 def build_dataset(name: str, listing: Listing, labels: bool) -> Dataset:
     """Read every entry. One that cannot be read is left out, and leaves a fatal problem."""
     labelled = labels and all(entry.read_labels for entry in listing.entries)

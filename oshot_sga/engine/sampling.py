@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable
 from functools import partial
 from itertools import chain, islice
+from typing import Any
 
 from detectron2.config import CfgNode, configurable
 from detectron2.engine import HookBase, LRScheduler
@@ -103,7 +104,7 @@ class ProgressiveSamplingHook(HookBase):
         if not model.training:
             return None
         self._pairs = len(args[0])
-        detector: CrossDomainRCNN = getattr(model, "module", model)
+        detector: Any = getattr(model, "module", model)
         return ([self._accept(detector, pair) for pair in args[0]],)
 
     def _accept(self, model: CrossDomainRCNN, first: dict) -> dict:

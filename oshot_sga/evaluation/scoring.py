@@ -1,13 +1,12 @@
 """A data set's ground truth, made ready to judge one model's detections."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from oshot_sga.collector import collector_paused
 from oshot_sga.data import Dataset, match_classes
 from oshot_sga.errors import UserError
 from oshot_sga.evaluation.boxes import Detections, Entry, Objects
@@ -19,18 +18,6 @@ from oshot_sga.evaluation.tide import tide_errors
 
 Scores = dict[str, Any]
 Synonyms = Sequence[Sequence[str]]
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Searching tidecv's and pycocotools' millions of objects for cycles doubles their time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Scorer:
@@ -71,7 +58,7 @@ class Scorer:
             "per_class_11point": eleven_point,
         }
 
-    @_collector_paused()
+    @collector_paused()
     def scores(self, detections: Sequence[Detections], matches: Sequence[Match]) -> Scores:
         """AP, and the analyses of what went wrong."""
         return {

@@ -4,7 +4,7 @@ import pytest
 import torch
 from detectron2.evaluation import inference_on_dataset
 
-from oshot_sga import ADAPTATION_REGISTRY, AdaptiveDetector, UserError
+from oshot_sga import ADAPTATION_REGISTRY, Adaptation, AdaptiveDetector, UserError
 from oshot_sga.config_files import stock_config
 from oshot_sga.modeling import InnerLoop
 from tests.oracles import PlainOshot, stock_twin
@@ -52,7 +52,7 @@ def test_rotation_matches_algorithm_2_as_a_plain_loop(monkeypatch):
     assert_same_instances(detector([{"image": image}])[0]["instances"], expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("method", ["rotation", "statistics+self_training"])
+@pytest.mark.parametrize("method", ["rotation", "statistics+rotation+views"])
 def test_a_trajectory_holds_what_each_step_count_gives_alone(method):
     together = adaptive(method, {"TEST.ADAPT.STEPS": [3, 0, 1]})([picture()])[0]
     assert list(together["trajectory"]) == [0, 1, 3]
@@ -63,7 +63,7 @@ def test_a_trajectory_holds_what_each_step_count_gives_alone(method):
 
 @pytest.mark.parametrize("backbone", [{}, FPN], ids=["C4", "FPN"])
 def test_a_stock_model_adapts_as_ours_does_and_stays_stock(backbone):
-    method = "statistics+self_training+views"
+    method = "statistics+views"
     ours = adaptive(method, backbone, name="baseline")
     stock, inputs = stock_twin(ours.cfg, ours.model), [picture() | {"height": 128, "width": 160}]
     layers = [type(module) for module in stock.modules()]
@@ -113,6 +113,8 @@ def test_what_cannot_apply_is_refused_with_what_can_and_auto_skips_it():
         adaptive("rotation", name="baseline")
     with pytest.raises(UserError, match=r"no batch norm.*What works.*rotation"):
         adaptive("statistics", VIT)
+    with pytest.raises(UserError, match="frozen"):
+        adaptive("rotation", {"MODEL.BACKBONE.FREEZE_AT": 5})
     with pytest.raises(UserError, match="unknown"):
         adaptive("rotation+magic")
     assert "statistics" in adaptive("auto").method
@@ -127,12 +129,18 @@ def test_what_cannot_apply_is_refused_with_what_can_and_auto_skips_it():
 
 
 def test_diverging_heads_fall_back_too():
-    settings = {"TEST.ADAPT.LR": 1e30, "TEST.ADAPT.STEPS": 1, "MODEL.BACKBONE.FREEZE_AT": 5}
-    output = adaptive("self_training", settings)([picture()])[0]
+    class Ruin(Adaptation):
+        trains = ("roi_heads",)
+
+        def loss(self, step):
+            return self.model.roi_heads.res5[0].conv2.weight.sum() * -1e38
+
+    detector = adaptive("rotation", {"TEST.ADAPT.LR": 1, "TEST.ADAPT.STEPS": 1})
+    detector.model.roi_heads.res5[0].conv2.weight.data.zero_()
+    detector.methods = [Ruin]
+    output = detector([picture()])[0]
     assert output["fell_back"]
     assert len(output["instances"]) > 0
-    with pytest.raises(UserError, match="frozen"):
-        adaptive("rotation", settings)
 
 
 def test_a_stock_config_serves_but_a_subclass_with_its_own_input_is_refused():

@@ -3,7 +3,6 @@ import torch
 from detectron2.layers import FrozenBatchNorm2d
 from detectron2.structures import Boxes, Instances
 
-from oshot_sga.adaptation.self_training import iou_filter
 from oshot_sga.adaptation.statistics import Statistics
 from oshot_sga.adaptation.views import Views, fuse
 from tests.oracles import stock_twin
@@ -34,23 +33,6 @@ def test_statistics_match_a_plain_layer_by_layer_mix():
     stock([inputs])
     expected = {n: b for n, b in stock.backbone.named_buffers("backbone") if "running" in n}
     torch.testing.assert_close(Statistics(cfg, model, inputs["image"]).prepare(), expected)
-
-
-def test_the_iou_filter_keeps_steady_boxes_and_drops_the_weaker_rival():
-    found = detections(
-        (0, 0, 10, 10, 0.9, 0),  # steady
-        (0, 0, 10, 10.5, 0.8, 1),  # a weaker rival of the first
-        (50, 50, 60, 60, 0.7, 0),  # has moved too far
-        (80, 80, 90, 90, 0.6, 0),  # has changed class
-    )
-    earlier = detections(
-        (1, 0, 11, 10, 0.5, 0),
-        (0, 0, 10, 10, 0.5, 1),
-        (53, 50, 63, 60, 0.5, 0),
-        (80, 80, 90, 90, 0.5, 1),
-    )
-    assert iou_filter(found, None).scores.tolist() == pytest.approx([0.9, 0.7, 0.6])
-    assert iou_filter(found, earlier).scores.tolist() == pytest.approx([0.9])
 
 
 def test_fusion_averages_boxes_and_demotes_what_one_view_alone_finds():

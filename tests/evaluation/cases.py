@@ -1,4 +1,4 @@
-"""Hand-made and random ground truth and detections. Boxes are x, y, width, height."""
+"""Constructed and random ground truth and detections. Boxes are x, y, width, height."""
 
 import json
 

@@ -18,7 +18,7 @@ from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
 from oshot_sga.errors import UserError
-from oshot_sga.modeling.layers import widened
+from oshot_sga.modeling.layers import install_stand_ins
 
 SOURCE, TARGET = 1, 0
 
@@ -71,11 +71,6 @@ class _ReverseGradient(torch.autograd.Function):
         return gradient * -ctx.factor, None
 
 
-class _Conv(nn.Conv2d):
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(widened(x, self.stride))
-
-
 class _InstanceNorm(nn.GroupNorm):
     """As one group a channel, which unlike `InstanceNorm2d` keeps a channels-last layout."""
 
@@ -92,9 +87,10 @@ class Discriminator(nn.Sequential):
         widths = {4: [256] * 5, 8: [256] * 4}.get(shape.stride, [512, 256, 256])
         layers: list[nn.Module] = []
         for before, after in zip([shape.channels, *widths], widths, strict=False):
-            conv = _Conv(before, after, 3, stride=2, padding=1, bias=False)
+            conv = nn.Conv2d(before, after, 3, stride=2, padding=1, bias=False)
             layers += [conv, _InstanceNorm(after, after), nn.ReLU()]
         super().__init__(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 2))
+        install_stand_ins(self)
 
 
 @dataclass(frozen=True)

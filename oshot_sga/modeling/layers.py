@@ -26,12 +26,16 @@ def bf16(device: torch.device, enabled: bool) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
 
 
-def widened(x: Tensor, stride: tuple[int, ...]) -> Tensor:
+def _widened(x: Tensor, stride: tuple[int, ...]) -> Tensor:
     """The input of a convolution, with a column of zeros added if it strides over only one.
 
     The result is the same, but without it oneDNN's bf16 weight gradient is uninitialised memory.
     """
     return F.pad(x, (0, 1)) if x.shape[-1] == 1 and stride[-1] > 1 else x
+
+
+def _widen_input(conv: nn.Conv2d, inputs: tuple[Tensor]) -> Tensor:
+    return _widened(inputs[0], conv.stride)
 
 
 class FoldedConv(nn.Module):
@@ -49,7 +53,7 @@ class FoldedConv(nn.Module):
 
     def forward(self, x: Tensor, stride: int | None = None) -> Tensor:
         strides = (stride, stride) if stride else self.stride
-        x = widened(x, strides)
+        x = _widened(x, strides)
         if not self.fold:
             return self.norm(F.conv2d(x, self.weight, None, strides, *self.layout))
         scale, shift = self._scale_and_shift()
@@ -99,12 +103,23 @@ def install_stand_ins(module: nn.Module) -> None:
             module.add_module(name, MatrixPooler(child.get_submodule("level_poolers.0")))
         elif _is_foldable(child):
             module.add_module(name, FoldedConv(child))
+        elif _strides_with_centred_kernel(child):
+            child.register_forward_pre_hook(_widen_input)
         else:
             install_stand_ins(child)
 
 
 def _is_one_roi_align(pooler: ROIPooler) -> bool:
     return type(pooler) is ROIPooler and list(map(type, pooler.level_poolers)) == [ROIAlign]
+
+
+def _strides_with_centred_kernel(layer: nn.Module) -> bool:
+    return (
+        isinstance(layer, nn.Conv2d)
+        and layer.stride[-1] > 1
+        and layer.kernel_size[-1] == 2 * int(layer.padding[-1]) + 1
+        and layer.padding_mode == "zeros"
+    )
 
 
 def _is_foldable(layer: nn.Module) -> bool:

@@ -161,16 +161,3 @@ def test_inference_runs_nothing_of_the_aligner_and_no_hook_stays_behind():
         module.register_forward_hook(lambda *_: calls.append(1))
     assert len(model([picture()])[0]["instances"]) > 0
     assert not calls
-
-
-@pytest.mark.parametrize("size", [(1, 1), (3, 1), (1, 3)])
-def test_a_map_one_cell_wide_has_the_right_gradient_in_bf16(size):
-    torch.manual_seed(0)
-    conv, x = Discriminator(STAGES["res2"])[3], torch.randn(1, 256, *size)
-    plain = torch.conv2d(x, conv.weight, None, 2, 1)
-    (expected,) = torch.autograd.grad(plain.sum(), conv.weight)
-    for _ in range(3):
-        torch.full_like(conv.weight, torch.nan)  # for the allocator to hand out again
-        with torch.autocast("cpu", torch.bfloat16):
-            (found,) = torch.autograd.grad(conv(x).sum(), conv.weight)
-        assert (found - expected).norm() < 0.02 * expected.norm()

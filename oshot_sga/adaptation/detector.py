@@ -19,7 +19,7 @@ from oshot_sga.config_checks import check_adaptation
 from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN, InnerLoop, Step
 from oshot_sga.modeling.layers import bf16, bf16_is_faster
-from oshot_sga.modeling.scopes import temporarily, with_weights
+from oshot_sga.modeling.scopes import temporarily, unwrapped, with_weights
 from oshot_sga.seeding import derive_seed, seeded
 
 logger = logging.getLogger(__name__)
@@ -55,12 +55,13 @@ class AdaptiveDetector(nn.Module):
 
     - `trajectory`, `seconds`: for each step count, its instances and what they alone cost;
     - `proposals`: those of the unadapted detector, if 0 is among the counts;
-    - `fell_back`: whether adaptation diverged, so that unadapted instances stand in.
+    - `fell_back`: whether adaptation diverged, so that unadapted instances stand in;
+    - `takes_steps`: whether the method trains. If not, all counts above 0 give the same result.
     """
 
     def __init__(self, cfg: CfgNode, model: GeneralizedRCNN) -> None:
         super().__init__()
-        model = getattr(model, "module", model)
+        model = unwrapped(model)
         if not isinstance(model, GeneralizedRCNN):
             raise UserError(f"Only R-CNNs can adapt, not a {type(model).__name__}.")
         self.model = model if isinstance(model, CrossDomainRCNN) else CrossDomainRCNN.sharing(model)
@@ -110,7 +111,8 @@ class AdaptiveDetector(nn.Module):
                 name = inputs.get("file_name", "an image")
                 logger.warning("Adaptation diverged on %s, which stays unadapted: %s", name, error)
 
-        output: dict = {"fell_back": fell_back}
+        takes_steps = any(method.trains for method in self.methods)
+        output: dict = {"fell_back": fell_back, "takes_steps": takes_steps}
         if missing := [count for count in self.counts if count not in found]:
             start = time.perf_counter()
             with self._precision():

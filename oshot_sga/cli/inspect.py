@@ -14,6 +14,7 @@ from oshot_sga.data.pictures import broken_pictures
 from oshot_sga.data.sheet import contact_sheet
 from oshot_sga.errors import UserError
 from oshot_sga.files import atomic_write
+from oshot_sga.wording import counted
 
 _SHEET_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".webp": "WEBP"}
 
@@ -68,7 +69,7 @@ def _as_text(summary: dict) -> str:
 
     empty = f"{summary['images_without_boxes']} without boxes"
     parts = [
-        f"{summary['dataset']}: {summary['images']} readable pictures, "
+        f"{summary['dataset']}: {counted(summary['images'], 'readable picture')}, "
         f"{empty if summary['labelled'] else 'no labels'}\n"
         f"Width {spread(summary['width'])}, height {spread(summary['height'])} (min / median / max)"
     ]

@@ -23,6 +23,7 @@ from oshot_sga.data.drawing import draw_boxes
 from oshot_sga.engine.signals import on_stop_signal
 from oshot_sga.errors import Interrupted, UserError
 from oshot_sga.evaluation import to_entries, write_predictions
+from oshot_sga.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ def run(args: Namespace) -> int:
 
     journal = Journal(output / "predictions.unfinished.jsonl", _fingerprint(cfg, args.draw))
     if journal.done:
-        logger.info("Going on after the %d pictures of an earlier run", len(journal.done))
+        logger.info("Going on after %s of an earlier run", counted(len(journal.done), "picture"))
     root = os.path.commonpath([_absolute(record).parent for record in records])
     stops: list[int] = []
     skipped = fallbacks = drawn = 0
@@ -73,8 +74,8 @@ def run(args: Namespace) -> int:
     if args.draw and not drawn:
         logger.warning("No box was drawn, as none scores %g; see --draw-from", args.draw_from)
     print(
-        f"{output / 'predictions.json'}: {len(records) - skipped} pictures, {skipped} skipped, "
-        f"{fallbacks} left unadapted because a step diverged"
+        f"{output / 'predictions.json'}: {counted(len(records) - skipped, 'picture')}, "
+        f"{skipped} skipped, {fallbacks} left unadapted because a step diverged"
     )
     return 1 if skipped else 0
 

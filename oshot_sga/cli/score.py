@@ -17,6 +17,7 @@ from oshot_sga.evaluation.predictions import read_predictions
 from oshot_sga.evaluation.scoring import Scorer, Scores, Synonyms, no_common_class, require_labels
 from oshot_sga.evaluation.text import format_comparison, format_scores
 from oshot_sga.evaluation.tide import load_tidecv
+from oshot_sga.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +96,7 @@ def _warn_of_absent_classes(scores: Scores, scorer: Scorer, entries: Sequence[li
 
 def _format(dataset: Dataset, results: Sequence[Scores]) -> str:
     columns = {f"[{number}]": scores for number, scores in enumerate(results, start=1)}
-    heading = [f"{dataset.name}: {len(dataset.records)} pictures"]
+    heading = [f"{dataset.name}: {counted(len(dataset.records), 'picture')}"]
     heading += [f"{label} {scores['file']}" for label, scores in columns.items()]
     verdicts = [
         format_comparison(scores["file"], results[0]["file"], scores["comparison"])

@@ -14,6 +14,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from tqdm import tqdm
 
 from oshot_sga.errors import UserError
+from oshot_sga.wording import counted
 
 MAX_MEGAPIXELS = 120
 # Pillow knows more, but some of those start other programs.
@@ -152,4 +153,4 @@ def check_pictures(records: Sequence[dict]) -> None:
     if errors:
         shown = "\n".join(errors[:10])
         rest = "\n`oshot-sga inspect` lists them all." if errors[10:] else ""
-        raise UserError(f"{len(errors)} pictures cannot be read:\n{shown}{rest}")
+        raise UserError(f"{counted(len(errors), 'picture')} cannot be read:\n{shown}{rest}")

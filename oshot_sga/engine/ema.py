@@ -16,6 +16,7 @@ from oshot_sga.data.training_set import TrainingSet
 from oshot_sga.engine.teacher import FrozenTeacher, MovingTeacher
 from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN
+from oshot_sga.modeling.scopes import unwrapped
 
 logger = logging.getLogger(__name__)
 
@@ -67,10 +68,12 @@ class EMAHook(HookBase):
         return arguments | {"make_teacher": partial(MovingTeacher, cfg)}
 
     def before_train(self) -> None:
-        self._model = getattr(self.trainer.model, "module", self.trainer.model)
-        # Frozen weights never change, so the average shares them.
-        frozen = {id(p): p for p in self._model.parameters() if not p.requires_grad}
-        self.average = average = copy.deepcopy(self._model, frozen).eval()
+        self._model = unwrapped(self.trainer.model)
+        # The average shares the weights that it could not differ in.
+        shared = {
+            id(p): p for p in self._model.parameters() if not (p.requires_grad and self._decay)
+        }
+        self.average = average = copy.deepcopy(self._model, shared).eval()
         if self._saved:
             average.load_state_dict(self._saved)
         if self._make_teacher:

@@ -5,7 +5,6 @@ import statistics
 from collections.abc import Callable
 from functools import partial
 from itertools import chain, islice
-from typing import Any
 
 from detectron2.config import CfgNode, configurable
 from detectron2.engine import HookBase, LRScheduler
@@ -16,6 +15,7 @@ from tqdm import trange
 from oshot_sga.data.loader import Batches, build_train_loader
 from oshot_sga.data.training_set import TrainingSet
 from oshot_sga.modeling import CrossDomainRCNN
+from oshot_sga.modeling.scopes import unwrapped
 
 
 class ProgressiveSamplingHook(HookBase):
@@ -104,8 +104,7 @@ class ProgressiveSamplingHook(HookBase):
         if not model.training:
             return None
         self._pairs = len(args[0])
-        detector: Any = getattr(model, "module", model)
-        return ([self._accept(detector, pair) for pair in args[0]],)
+        return ([self._accept(unwrapped(model), pair) for pair in args[0]],)
 
     def _accept(self, model: CrossDomainRCNN, first: dict) -> dict:
         """The first pair that is easy enough, with its backbone pass for the step to reuse."""
@@ -134,10 +133,7 @@ class ProgressiveSamplingHook(HookBase):
 
     def _run_pre_epoch(self) -> None:
         trainer = self.trainer
-        parts = {
-            "model": getattr(trainer.model, "module", trainer.model),
-            "optimizer": trainer.optimizer,
-        }
+        parts = {"model": unwrapped(trainer.model), "optimizer": trainer.optimizer}
         if schedule := next((x for x in trainer._hooks if isinstance(x, LRScheduler)), None):
             parts["scheduler"] = schedule.scheduler
         state = self._pre_epoch = self._pre_epoch or {

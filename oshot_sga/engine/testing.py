@@ -17,6 +17,7 @@ from oshot_sga.data import check_pictures, load_dataset
 from oshot_sga.data.mapper import Mapper
 from oshot_sga.errors import UserError
 from oshot_sga.evaluation import RunEvaluator, write_results
+from oshot_sga.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ logger = logging.getLogger(__name__)
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"{device.type} ({torch.get_num_threads()} threads)"
+    return f"{device.type} ({counted(torch.get_num_threads(), 'thread')})"
 
 
 class Tester:

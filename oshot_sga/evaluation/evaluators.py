@@ -22,6 +22,7 @@ from oshot_sga.evaluation.examples import choose_examples
 from oshot_sga.evaluation.predictions import to_entries, write_predictions
 from oshot_sga.evaluation.scoring import Scorer, Scores, Synonyms
 from oshot_sga.evaluation.tide import load_tidecv, tide_errors
+from oshot_sga.wording import steps_title
 
 logger = logging.getLogger(__name__)
 
@@ -142,6 +143,7 @@ class _Outcome(NamedTuple):
     seconds: dict[int, float]
     coverage: np.ndarray
     fell_back: bool
+    takes_steps: bool
 
 
 class RunEvaluator(_Evaluator[_Outcome]):
@@ -153,7 +155,9 @@ class RunEvaluator(_Evaluator[_Outcome]):
             proposals = to_xywh(output["proposals"].proposal_boxes.tensor.tolist())
             coverage = proposal_coverage(proposals, self.scorer.truth[place])
         entries = {n: self._entries(place, found) for n, found in output["trajectory"].items()}
-        return _Outcome(entries, output["seconds"], coverage, bool(output["fell_back"]))
+        return _Outcome(
+            entries, output["seconds"], coverage, output["fell_back"], output["takes_steps"]
+        )
 
     def _results(self, kept: dict[int, _Outcome]) -> dict[str, Any]:
         outcomes = kept.values()
@@ -167,7 +171,8 @@ class RunEvaluator(_Evaluator[_Outcome]):
             scores["seconds_per_picture"] = fmean(outcome.seconds[n] for outcome in outcomes)
             if n > 0 and 0 in matches:
                 scores["gain"], _ = paired_gain(matches[0], matches[n])
-        self._plot({f"{n} steps": scores["TIDE"] for n, scores in steps.items()})
+        takes_steps = any(outcome.takes_steps for outcome in outcomes)
+        self._plot({steps_title(int(n), takes_steps): each["TIDE"] for n, each in steps.items()})
         examples = []
         if 0 in matches:
             examples = choose_examples(self.dataset, matches[0], matches[max(matches)])
@@ -175,6 +180,7 @@ class RunEvaluator(_Evaluator[_Outcome]):
             "pictures": len(self.dataset.records),
             "fallbacks": sum(outcome.fell_back for outcome in outcomes),
             "proposal_recall": proposal_recall([outcome.coverage for outcome in outcomes]),
+            "takes_steps": takes_steps,
             "steps": steps,
             "examples": examples,
         }

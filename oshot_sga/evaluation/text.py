@@ -1,6 +1,7 @@
 """Results as tables for a terminal."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tabulate import tabulate
@@ -9,6 +10,7 @@ from oshot_sga.evaluation.comparison import Gain
 from oshot_sga.evaluation.results import AP50_KINDS, CHECKPOINT_TITLES, MEAN_TITLES, Results
 from oshot_sga.evaluation.scoring import Scores
 from oshot_sga.evaluation.tide import ERRORS
+from oshot_sga.wording import counted, steps_title
 
 
 def format_results(results: Results) -> str:
@@ -64,19 +66,21 @@ def format_comparison(label: str, base: str, comparison: Any) -> str:
 def _dataset_blocks(results: Results, dataset: str) -> Iterator[str]:
     evaluation = results["datasets"][dataset]
     yield (
-        f"{results['name']} on {dataset}: {evaluation['pictures']} pictures, "
+        f"{results['name']} on {dataset}: {counted(evaluation['pictures'], 'picture')}, "
         f"test-time method {results['method']}"
     )
-    columns = {f"{n} steps": scores for n, scores in evaluation["steps"].items()}
+    title = partial(steps_title, takes_steps=evaluation["takes_steps"])
+    columns = {title(int(n)): scores for n, scores in evaluation["steps"].items()}
     yield format_scores(columns)
     if checkpoints := results["checkpoints"].get(dataset):
-        yield _checkpoints_table(checkpoints, results["window_start"])
+        titled = {title(int(n)): each for n, each in checkpoints.items()}
+        yield _checkpoints_table(titled, results["window_start"])
     if evaluation["fallbacks"]:
         yield (
-            f"{evaluation['fallbacks']} pictures kept their unadapted result, "
+            f"{counted(evaluation['fallbacks'], 'picture')} stayed unadapted, "
             "because a step was not finite."
         )
-    if gains := [_verdict(n, "0 steps", s["gain"]) for n, s in columns.items() if "gain" in s]:
+    if gains := [_verdict(n, title(0), s["gain"]) for n, s in columns.items() if "gain" in s]:
         yield "\n".join(gains)
 
 
@@ -86,7 +90,7 @@ def _checkpoints_table(checkpoints: Mapping[str, Any], window_start: int) -> str
 
     titles = CHECKPOINT_TITLES | {"window_mean": f"Mean from iteration {window_start}"}
     rows = [[titles[key], *(cell(each, key) for each in checkpoints.values())] for key in titles]
-    return _table(["AP50, all-point / 11-point", *(f"{n} steps" for n in checkpoints)], rows)
+    return _table(["AP50, all-point / 11-point", *checkpoints], rows)
 
 
 def _numbers(gain: Gain) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Changing a model for the length of one call, and leaving it as it was."""
+"""Reaching into a model for the length of one call, and leaving it as it was."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,6 +8,11 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 Result = TypeVar("Result")
+
+
+def unwrapped(model: nn.Module) -> Any:
+    """The model inside `DistributedDataParallel`, if it is wrapped."""
+    return getattr(model, "module", model)
 
 
 class _Caller(nn.Module):

@@ -68,9 +68,9 @@ def test_seeds_become_a_mean_and_a_deviation(tmp_path, capsys):
     assert main(["report", *runs, "--output", str(tmp_path)]) == 0
 
     printed = re.sub(" +", " ", capsys.readouterr().out)
-    assert "| toy | full_oshot | rotation | 0 | 3 | cpu | 40.0 ± 20.0 |" in printed
-    assert re.search(r"\| sga \| rotation \| 0 \| 1 \| cpu \| 10\.0 \|.* 0\.250 \|", printed)
-    assert r"full\_oshot & rotation & 0 & 40.0 $\pm$ 20.0" in read(tmp_path, "tables.tex")
+    assert "| toy | full_oshot | rotation | 0 steps | 3 | cpu | 40.0 ± 20.0 |" in printed
+    assert re.search(r"\| sga \| rotation \| 0 steps \| 1 \| cpu \| 10\.0 \|.* 0\.250 \|", printed)
+    assert r"full\_oshot & rotation & 0 steps & 40.0 $\pm$ 20.0" in read(tmp_path, "tables.tex")
     cells = {
         (line["run"], line["steps"], line["column"]): (line["mean"], line["deviation"])
         for line in csv.DictReader(read(tmp_path, "tables.csv").splitlines())

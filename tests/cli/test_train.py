@@ -187,3 +187,10 @@ def test_model_zoo_weights_do_not_train_on_torchvisions_input(train, save_detect
     status, _, err = train("baseline", weights)
     assert (status, "sizes/caffe_weights" in err) == (2, True)
     assert train("baseline", "--overlay", "sizes/caffe_weights", weights)[0] == 0
+
+
+def test_a_method_without_steps_is_not_said_to_take_any(train, cli, tmp_path):
+    status, out, _ = train("baseline", {"TEST.ADAPT.METHOD": "views"})
+    assert status == 0 and "adapted against unadapted" in out and "steps" not in out
+    _, table, _ = cli("report", tmp_path / "run", "--output", tmp_path / "report")
+    assert "| adapted" in table and "| unadapted" in table and "steps" not in table

@@ -133,6 +133,7 @@ def outputs_of(by_steps, class_names=CLASSES):
                 "proposals": Instances((SIDE, SIDE), proposal_boxes=instances[0].pred_boxes),
                 "seconds": {steps: 0.25 * (steps + 1) for steps in by_steps},
                 "fell_back": False,
+                "takes_steps": True,
             }
         )
     return outputs

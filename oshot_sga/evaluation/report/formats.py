@@ -68,7 +68,7 @@ def to_csv(tables: Sequence[Table]) -> str:
         for row, _, cells in table.rows:
             for column, cell in zip(table.columns, cells, strict=True):
                 if cell.spread:
-                    names = map(str, (table.title, *row.setting, column))
+                    names = map(str, (table.title, *row.setting[:4], column))
                     writer.writerow([*map(escape, names), *cell.spread])
     return text.getvalue()
 

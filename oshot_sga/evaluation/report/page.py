@@ -64,7 +64,7 @@ def _figures(rows: Sequence[Row]) -> Iterator[tuple[str, Figure]]:
     for row in rows:
         series[row.setting.label].append(row)
     ends = {
-        f"{label}, {row.setting.steps} steps": row
+        f"{label}, {row.setting.steps_title}": row
         for label, own in series.items()
         for row in (own[0], own[-1])
     }

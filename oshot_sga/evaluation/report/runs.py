@@ -13,6 +13,7 @@ from oshot_sga.errors import UserError
 from oshot_sga.evaluation.diagnostics import DETECTION_KINDS
 from oshot_sga.evaluation.results import FORMAT, RESULTS_FILE
 from oshot_sga.evaluation.tide import ERRORS
+from oshot_sga.wording import steps_title
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +32,19 @@ class Setting(NamedTuple):
     name: str
     method: str
     steps: int
+    takes_steps: bool
 
     @property
     def label(self) -> str:
         return f"{self.name} ({self.method})"
+
+    @property
+    def steps_title(self) -> str:
+        return steps_title(self.steps, self.takes_steps)
+
+    @property
+    def cells(self) -> list[str]:
+        return [self.name, self.method, self.steps_title]
 
 
 class Sample(NamedTuple):
@@ -160,7 +170,8 @@ def _to_run(folder: Path, results: Mapping[str, Any]) -> Run:
     run = Run(folder, str(results["name"]), {}, {})
     for dataset, evaluation in results["datasets"].items():
         for steps, scores in evaluation["steps"].items():
-            setting = Setting(dataset, run.name, str(results["method"]), int(steps))
+            method, takes_steps = str(results["method"]), bool(evaluation.get("takes_steps", True))
+            setting = Setting(dataset, run.name, method, int(steps), takes_steps)
             checkpoints = results["checkpoints"].get(dataset, {}).get(steps, {})
             tree = {**scores, "checkpoints": checkpoints}
             tree["proposal_recall"] = evaluation["proposal_recall"]

@@ -47,11 +47,11 @@ def main_table(rows: Sequence[Row]) -> Table:
         devices = ", ".join(sorted({str(each.device) for each in row.samples}))
         cells = [Cell(row.spread(key)) for key in MEAN_TITLES]
         cells.append(Cell(row.spread("seconds_per_picture"), decimals=3))
-        return row, [*map(str, row.setting), str(len(row.samples)), devices], cells
+        return row, [row.setting.dataset, *row.setting.cells, str(len(row.samples)), devices], cells
 
     return Table(
         "Accuracy and time, as mean ± deviation over seeds",
-        ["Data set", "Run", "Test-time method", "Steps", "Seeds", "Device"],
+        ["Data set", "Run", "Test-time method", "Adaptation", "Seeds", "Device"],
         [*MEAN_TITLES.values(), "Seconds a picture"],
         [line(row) for row in rows],
     )
@@ -77,10 +77,10 @@ def dataset_tables(rows: Sequence[Row]) -> list[Table]:
 def _table(title: str, rows: Sequence[Row], columns: Mapping[Metric, str]) -> Table:
     return Table(
         title,
-        ["Run", "Test-time method", "Steps"],
+        ["Run", "Test-time method", "Adaptation"],
         list(columns.values()),
         [
-            (row, [*map(str, row.setting[1:])], [Cell(row.spread(*metric)) for metric in columns])
+            (row, row.setting.cells, [Cell(row.spread(*metric)) for metric in columns])
             for row in rows
         ],
     )

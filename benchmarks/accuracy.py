@@ -15,7 +15,8 @@ from pathlib import Path
 from threading import Semaphore
 
 ART, CLEAN, FOG = "people_art_val", "voc5_val", "voc5_fog_val"
-ALL = (ART, CLEAN, FOG, "voc5_noise_val", "voc5_contrast_val")
+CORRUPTED = (FOG, "voc5_noise_val", "voc5_contrast_val")
+ALL = (ART, CLEAN, *CORRUPTED)
 SMALL = "--overlay sizes/cpu"
 #: Whatever learns from a folder goes on from the baseline, for the same number of steps.
 FURTHER = f"{SMALL} MODEL.WEIGHTS @baseline SOLVER.MAX_ITER 1000 SOLVER.BASE_LR 5e-4"
@@ -29,7 +30,7 @@ RUNS = {
     "full_oshot": (f"full_oshot {SMALL}", ALL),
     "full_oshot_auto": (
         "full_oshot --eval-only MODEL.WEIGHTS @full_oshot TEST.ADAPT.METHOD auto",
-        ALL,
+        CORRUPTED,
     ),
     "robust": ("robust", ALL),
     "source_only": (f"ablations/source_only {FURTHER}", (ART, CLEAN, FOG)),

@@ -50,8 +50,6 @@ SOLVER:
     ENABLED: True
 META:
   START: 1.0
-SGA:
-  STAGES: ("neck1", "neck2", "neck3")
 TEST:
   ADAPT:
     METHOD: auto

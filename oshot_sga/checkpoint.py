@@ -121,8 +121,8 @@ def load_weights(
     needed = [k for k in missing if (whole or _has(k, _PRETRAINED)) and not _has(k, fresh)]
     if needed and all(name.startswith("rotation_head.") for name in needed):
         raise UserError(
-            f"{weights} has no trained rotation head. Under its own config, the methods "
-            "statistics and views can adapt it."
+            f"{weights} has no trained rotation head. Under its own config, "
+            "TEST.ADAPT.METHOD auto can adapt it."
         )
     problems = {
         "have another shape": [

@@ -5,6 +5,8 @@ from operator import getitem
 
 from detectron2.config import CfgNode
 
+VIT_BACKBONE = "build_vit_backbone"
+
 #: The keys of the update rule, which meta-training and test-time adaptation share.
 INNER_LOOP_KEYS = tuple(
     f"TEST.ADAPT.{key}"
@@ -52,16 +54,14 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.MODEL.ROTATION.LOSS_WEIGHT = 0.05
 
     cfg.MODEL.VIT = CfgNode()
-    # The timm model of `build_vit_backbone`.
+    # The timm model of `build_vit_backbone`; MODEL.WEIGHTS must be its weights.
     cfg.MODEL.VIT.NAME = "vit_base_patch14_dinov2"
-    # The blocks whose outputs feed the neck.
-    cfg.MODEL.VIT.BLOCKS = (5, 8, 11)
+    # The blocks whose outputs feed the neck. Empty: at half, three quarters and all of the depth.
+    cfg.MODEL.VIT.BLOCKS = ()
     # How many of the last blocks are trained.
     cfg.MODEL.VIT.TRAINABLE_BLOCKS = 0
     # The neck's width.
     cfg.MODEL.VIT.CHANNELS = 256
-    # The share of the transformer's channels that training drops.
-    cfg.MODEL.VIT.DROPOUT = 0.0
 
     cfg.META = CfgNode()
     # Where the last phase starts, as a fraction of SOLVER.MAX_ITER. 1: there is none.
@@ -74,8 +74,8 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.META.SECOND_ORDER = True
 
     cfg.SGA = CfgNode()
-    # The backbone stages that get a discriminator.
-    cfg.SGA.STAGES = ("res2", "res3", "res4")
+    # The backbone stages that get a discriminator. Empty: its first three, such as res2 to res4.
+    cfg.SGA.STAGES = ()
     # The focal exponent: hardness `scaled` to FOCAL_EXPONENT +- 1, `raw` hardness, or `fixed`.
     cfg.SGA.FOCAL = "scaled"
     # The fixed exponent, or the middle of the scaled one's range.

@@ -13,7 +13,14 @@ from detectron2.config import CfgNode, get_cfg
 
 from oshot_sga import compat
 from oshot_sga.checkpoint import last_checkpoint
-from oshot_sga.config import INNER_LOOP_KEYS, add_oshot_sga_config, differ, flatten, set_key
+from oshot_sga.config import (
+    INNER_LOOP_KEYS,
+    VIT_BACKBONE,
+    add_oshot_sga_config,
+    differ,
+    flatten,
+    set_key,
+)
 from oshot_sga.config_checks import check_config
 from oshot_sga.config_inheritance import ARCHITECTURE, inherited, starting_config
 from oshot_sga.errors import UserError
@@ -55,13 +62,13 @@ def load_config(
     add_oshot_sga_config(cfg)
     if config_file:
         _merge(cfg, _read(config_file), str(config_file))
-    chosen = set(given)
+    overlaid: set[str] = set()
     for overlay in overlays:
         values = _read(overlay)
         if cfg.MODEL.WEIGHTS and not is_backbone_only(cfg.MODEL.WEIGHTS):
             values.pop("MODEL.WEIGHTS", None)
         _merge(cfg, values, str(overlay))
-        chosen |= values.keys()
+        overlaid |= values.keys()
     _merge(cfg, given, "the command line")
     if use_last_checkpoint:
         cfg.MODEL.WEIGHTS = last_checkpoint(cfg.OUTPUT_DIR) or cfg.MODEL.WEIGHTS
@@ -72,8 +79,9 @@ def load_config(
             f"{cfg.MODEL.WEIGHTS or 'MODEL.WEIGHTS'} is not a checkpoint of this package, so it "
             "does not say what model it is. Give its config file too, and its class names."
         )
-    _follow_checkpoint(cfg, saved, given, training)
+    _follow_checkpoint(cfg, saved, given, overlaid, training)
     if saved and not training:
+        chosen = overlaid | given.keys()
         defaults = ("SEED", *(() if config_file else INNER_LOOP_KEYS))
         _merge(cfg, {key: saved[key] for key in defaults if key not in chosen}, "the checkpoint")
 
@@ -94,7 +102,7 @@ def load_config(
 def stock_config(cfg: CfgNode) -> CfgNode | None:
     """The same plain detector for a Detectron2 without this package, if that can build it."""
     shallow_c4 = "Res5" in cfg.MODEL.ROI_HEADS.NAME and cfg.MODEL.RESNETS.DEPTH < 50
-    if shallow_c4 or cfg.MODEL.BACKBONE.NAME == "build_vit_backbone":
+    if shallow_c4 or cfg.MODEL.BACKBONE.NAME == VIT_BACKBONE:
         return None
     stock = get_cfg()
     values = {k: v for k, v in flatten(cfg).items() if k.startswith(("MODEL.", "INPUT."))}
@@ -104,7 +112,9 @@ def stock_config(cfg: CfgNode) -> CfgNode | None:
     return stock
 
 
-def _follow_checkpoint(cfg: CfgNode, saved: dict, given: dict, training: bool) -> None:
+def _follow_checkpoint(
+    cfg: CfgNode, saved: dict, given: dict, overlaid: set[str], training: bool
+) -> None:
     own = flatten(cfg)
     for key in given.keys() & saved.keys():
         if key.startswith(ARCHITECTURE) and differ(saved[key], own[key]):
@@ -112,9 +122,15 @@ def _follow_checkpoint(cfg: CfgNode, saved: dict, given: dict, training: bool) -
                 f"The weights in {cfg.MODEL.WEIGHTS} do not fit {key} {own[key]}: they were "
                 f"trained with {saved[key]}. Leave that key out."
             )
-    values = {k: v for k, v in inherited(cfg, saved, training).items() if k not in given}
-    if training and values:
-        logger.info("The model and its input are those of %s", cfg.MODEL.WEIGHTS)
+    values = {
+        key: value
+        for key, value in inherited(cfg, saved, training, overlaid).items()
+        if key not in given and differ(value, own[key])
+    }
+    if lost := sorted(overlaid & values.keys()):
+        logger.warning("%s overrules the overlay's %s", cfg.MODEL.WEIGHTS, ", ".join(lost))
+    elif training and values:
+        logger.info("From %s: %s", cfg.MODEL.WEIGHTS, ", ".join(values))
     _merge(cfg, values, "the checkpoint")
 
 

@@ -1,12 +1,13 @@
 """What the checkpoint in MODEL.WEIGHTS decides about a config."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
 
 from detectron2.config import CfgNode
 
 from oshot_sga.checkpoint import last_checkpoint, saved_config
-from oshot_sga.config import differ, flatten, set_key, with_our_keys
+from oshot_sga.config import VIT_BACKBONE, differ, flatten, set_key, with_our_keys
 from oshot_sga.config_checks import check_config
 
 logger = logging.getLogger(__name__)
@@ -28,16 +29,14 @@ ARCHITECTURE = (
     "MODEL.VIT.CHANNELS",
     "MODEL.VIT.NAME",
 )
-_THE_MODEL = ("MODEL.", "INPUT.", "SGA.STAGES")
+_THE_MODEL = ("MODEL.", "INPUT.", "META.", "SGA.STAGES")
 _NEVER = ("MODEL.DEVICE", "MODEL.WEIGHTS", "MODEL.NEW_CLASSES")
 _THE_METHOD = (
-    "INPUT.STRONG_VIEW",
-    "INPUT.ZOOM_IN",
+    "META.",
     "MODEL.BACKBONE.FREEZE_AT",
     "MODEL.CLASS_NAMES",
     "MODEL.META_ARCHITECTURE",
     "MODEL.ROTATION.",
-    "MODEL.VIT.DROPOUT",
     "MODEL.VIT.TRAINABLE_BLOCKS",
     "SGA.STAGES",
 )
@@ -50,19 +49,24 @@ def starting_config(cfg: CfgNode, training: bool) -> dict:
     return saved_config((gone and last_checkpoint(cfg.OUTPUT_DIR)) or weights)
 
 
-def inherited(cfg: CfgNode, saved: dict, training: bool) -> dict:
+def has_rotation_head(saved: dict) -> bool:
+    return saved.get("MODEL.META_ARCHITECTURE") in ("RotationRCNN", "RotationSGARCNN")
+
+
+def inherited(cfg: CfgNode, saved: dict, training: bool, overlaid: Collection[str] = ()) -> dict:
     """The values of a `saved` config that replace those of `cfg`.
 
-    A trained model is used as it was saved. A new run keeps its method, and if its config is
-    for the same architecture, all the rest too.
+    A trained model is used as it was saved. A new run keeps its method. If its config is for
+    the same architecture, it takes only the INPUT keys, and none that are `overlaid`.
     """
     own, free = flatten(cfg), _NEVER + (_THE_METHOD if training else ())
+    taken: tuple[str, ...] = _THE_MODEL
     if training and _same_architecture(own, saved):
-        return {}
+        taken, free = ("INPUT.",), tuple(overlaid)
     return {
         key: value
         for key, value in saved.items()
-        if key.startswith(_THE_MODEL) and not key.startswith(free) and key in own
+        if key.startswith(taken) and not key.startswith(free) and key in own
     }
 
 
@@ -82,7 +86,8 @@ def settled(cfg: CfgNode, training: bool) -> CfgNode:
 
 
 def _same_architecture(own: dict, saved: dict) -> bool:
+    unused = "MODEL.RESNETS." if own["MODEL.BACKBONE.NAME"] == VIT_BACKBONE else "MODEL.VIT."
     return not any(
-        key.startswith(ARCHITECTURE) and differ(saved[key], own[key])
+        key.startswith(ARCHITECTURE) and not key.startswith(unused) and differ(saved[key], own[key])
         for key in saved.keys() & own.keys()
     )

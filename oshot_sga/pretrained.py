@@ -29,7 +29,7 @@ def is_backbone_only(weights: str) -> bool:
 def from_timm(state: dict[str, torch.Tensor]) -> dict:
     """A timm or torchvision ResNet, or a timm ViT, as a Detectron2 checkpoint."""
     if "layer1.0.conv1.weight" not in state:
-        model = {f"transformer.{name}": tensor for name, tensor in state.items()}
+        model = {f"transformer.{k}": v for k, v in state.items() if not k.startswith("head.")}
     else:
         model = {}
         for name, tensor in state.items():

@@ -148,7 +148,7 @@ def test_unrelated_weights_and_an_untrained_rotation_head_are_errors(save_detect
     torch.save({"layer.weight": torch.zeros(3)}, tmp_path / "other.pth")
     with pytest.raises(UserError, match="are missing"):
         load_weights(model, str(tmp_path / "other.pth"), training=True)
-    with pytest.raises(UserError, match=r"no trained rotation head.*statistics"):
+    with pytest.raises(UserError, match=r"no trained rotation head.*auto"):
         load_weights(model, save_detector("baseline"))
 
 

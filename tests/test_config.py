@@ -10,6 +10,7 @@ from detectron2.config import get_cfg
 from detectron2.modeling import build_model
 
 from oshot_sga import AdaptivePredictor, Trainer, UserError, add_oshot_sga_config, load_config
+from oshot_sga.checkpoint import save_checkpoint
 from oshot_sga.config import flatten, last_phase_start, step_counts
 from oshot_sga.config_files import SHIPPED
 from tests.tiny import tiny_config
@@ -166,7 +167,8 @@ def test_a_checkpoint_fixes_the_model_and_the_config_the_adaptation(save_detecto
 
 
 def test_a_config_for_the_same_architecture_keeps_its_own_settings(save_detector):
-    cfg = tiny_config("sga", {"MODEL.WEIGHTS": save_detector("baseline")})
+    unused = {"MODEL.VIT.CHANNELS": 3}
+    cfg = tiny_config("sga", {"MODEL.WEIGHTS": save_detector("baseline", unused)})
     assert cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST == 0.3
     with pytest.raises(UserError, match=r"do not fit INPUT\.FORMAT"):
         tiny_config("sga", {"MODEL.WEIGHTS": cfg.MODEL.WEIGHTS, "INPUT.FORMAT": "BGR"})
@@ -195,3 +197,19 @@ def test_the_reference_lists_every_key_as_the_code_describes_it():
     assert table in (SHIPPED.parent / "docs/config.md").read_text()
     for key in flatten(load_config("oshot")).keys() - flatten(get_cfg()).keys():
         assert re.search(rf"\| `{key}` \| .+ \| \S.* \|", table)
+
+
+def test_a_new_run_keeps_the_checkpoints_input_unless_an_overlay_sets_it(tmp_path):
+    trained = load_config("baseline", opts=["INPUT.MIN_SIZE_TEST", 128, "INPUT.ZOOM_IN", 0.5])
+    save_checkpoint(tmp_path / "small.pth", torch.nn.Identity(), trained)
+    opts = ["MODEL.WEIGHTS", tmp_path / "small.pth"]
+    cfg = load_config("self_training", opts=opts)
+    assert (cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.ZOOM_IN) == (128, 0.5)
+    larger = write_text(tmp_path / "larger.yaml", "INPUT:\n  MIN_SIZE_TEST: 200")
+    assert load_config("self_training", [larger], opts).INPUT.MIN_SIZE_TEST == 200
+
+
+def test_an_overlay_that_a_checkpoint_overrules_is_named(save_detector, cli, tmp_path, data):
+    words = "--weights", save_detector(), "--output", tmp_path, "--overlay", "sizes/cpu"
+    status, _, err = cli("predict", *words, *data["DATASETS.TARGET"], {"SOLVER.MAX_ITER": 9})
+    assert status == 0 and "overrules the overlay's INPUT.MAX_SIZE_TEST" in err

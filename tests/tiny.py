@@ -53,7 +53,6 @@ VIT = {
     "MODEL.ROI_BOX_HEAD.NAME": "FastRCNNConvFCHead",
     "MODEL.ROI_BOX_HEAD.NUM_FC": 1,
     "MODEL.ROI_BOX_HEAD.FC_DIM": 16,
-    "SGA.STAGES": ("neck1", "neck3"),
 }
 MASKS = {"MODEL.MASK_ON": True, "MODEL.ROI_MASK_HEAD.CONV_DIM": 4}
 #: Algorithm 2 as published, without the shortcuts.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, get_cfg
 from detectron2.structures import Instances
 from detectron2.utils.file_io import PathManager
 from tqdm import tqdm
@@ -17,6 +17,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from oshot_sga.adaptation import AdaptivePredictor
 from oshot_sga.cli.imports import import_all
 from oshot_sga.cli.journal import Journal
+from oshot_sga.config import with_our_keys
 from oshot_sga.config_files import load_config
 from oshot_sga.data import list_pictures, read_class_names, read_record
 from oshot_sga.data.drawing import draw_boxes
@@ -82,9 +83,9 @@ def run(args: Namespace) -> int:
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
     """The pictures, and the KEY VALUE pairs after them."""
-    groups = ("DATALOADER.", "DATASETS.", "INPUT.", "MODEL.", "TEST.", "SEED.")
+    groups = with_our_keys(get_cfg())
     for place, word in enumerate(words):
-        if f"{word}.".startswith(groups) and not Path(word).exists():
+        if word.partition(".")[0] in groups and not Path(word).exists():
             return words[:place], words[place:]
     return words, []
 

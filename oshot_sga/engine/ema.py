@@ -1,33 +1,18 @@
 """A moving average of the weights: a better final model, and self-training's teacher."""
 
 import copy
-import logging
 from collections.abc import Callable
 from functools import partial
 
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.engine import HookBase
-from detectron2.structures import Instances
-from detectron2.utils.events import get_event_storage
-from torch import nn
 
 from oshot_sga.data.training_set import TrainingSet
-from oshot_sga.engine.teacher import FrozenTeacher, MovingTeacher
+from oshot_sga.engine.teacher import FrozenTeacher, Labeller, MovingTeacher, Teacher
 from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN
 from oshot_sga.modeling.scopes import unwrapped
-
-logger = logging.getLogger(__name__)
-
-Teacher = Callable[[dict], Instances]
-
-#: A teacher that labels nothing in so many pictures is taken never to.
-_PATIENCE = 200
-_NO_LABELS = (
-    "The teacher has labelled nothing, so there is nothing to learn from the target pictures. "
-    "Lower SELF_TRAINING.THRESHOLD; `oshot-sga predict` shows the scores that it gives."
-)
 
 
 class EMAHook(HookBase):
@@ -50,7 +35,7 @@ class EMAHook(HookBase):
         """
         self._decay, self._make_teacher = decay, make_teacher
         self._saved: dict = {}
-        self._pictures_seen = self._labels_given = 0
+        self._labeller: Labeller | None = None
         self.average: CrossDomainRCNN | None = None
 
     @classmethod
@@ -77,8 +62,7 @@ class EMAHook(HookBase):
         if self._saved:
             average.load_state_dict(self._saved)
         if self._make_teacher:
-            label = partial(self._label, self._make_teacher(average))
-            self._handle = self.trainer.model.register_forward_pre_hook(label)
+            self._labeller = Labeller(self._make_teacher(average), self.trainer.model)
 
     @torch.no_grad()
     def after_step(self) -> None:
@@ -94,23 +78,11 @@ class EMAHook(HookBase):
                 self.trainer.checkpointer.save("model_final", iteration=self.trainer.iter)
 
     def after_train(self) -> None:
-        if hasattr(self, "_handle"):
-            self._handle.remove()
-        if 0 < self._pictures_seen < _PATIENCE and not self._labels_given:
-            logger.warning(_NO_LABELS)
+        if self._labeller:
+            self._labeller.close()
 
     def state_dict(self) -> dict:
         return {"average": self._saved if self.average is None else self.average.state_dict()}
 
     def load_state_dict(self, state: dict) -> None:
         self._saved = state["average"]
-
-    def _label(self, teacher: Teacher, model: nn.Module, args: tuple[list[dict]]) -> None:
-        targets = [pair["target"] for pair in args[0] if "target" in pair] if model.training else []
-        for target in targets:
-            target["instances"] = labels = teacher(target)
-            get_event_storage().put_scalar("teacher/labels_per_picture", len(labels))
-            self._pictures_seen += 1
-            self._labels_given += len(labels)
-        if self._pictures_seen >= _PATIENCE and not self._labels_given:
-            raise UserError(_NO_LABELS)

@@ -2,7 +2,14 @@
 
 from detectron2.config import CfgNode
 
-from oshot_sga.config import INNER_LOOP_KEYS, differ, flatten, has_last_phase, last_phase_start
+from oshot_sga.config import (
+    INNER_LOOP_KEYS,
+    VIT_BACKBONE,
+    differ,
+    flatten,
+    has_last_phase,
+    last_phase_start,
+)
 from oshot_sga.data.training_set import aligns
 from oshot_sga.errors import UserError
 
@@ -62,7 +69,7 @@ def check_continuation(
 def _idle_groups(cfg: CfgNode) -> tuple[str, ...]:
     """The keys of methods that the run does not use, whose defaults a release may change."""
     in_use = {
-        "MODEL.VIT.": cfg.MODEL.BACKBONE.NAME == "build_vit_backbone",
+        "MODEL.VIT.": cfg.MODEL.BACKBONE.NAME == VIT_BACKBONE,
         "SELF_TRAINING.": cfg.SELF_TRAINING.ENABLED,
         "SGA.": aligns(cfg),
     }

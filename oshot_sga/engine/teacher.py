@@ -1,22 +1,58 @@
 """Teachers: they give an unlabelled training picture its `instances`."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances
+from detectron2.utils.events import get_event_storage
+from torch import nn
 
 from oshot_sga.adaptation import AdaptiveDetector, AdaptivePredictor
 from oshot_sga.checkpoint import saved_config
 from oshot_sga.config import with_our_keys
 from oshot_sga.config_files import load_config
+from oshot_sga.config_inheritance import has_rotation_head
 from oshot_sga.data import match_classes, read_record
 from oshot_sga.data.mapper import labels_in_view
 from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN
 
 logger = logging.getLogger(__name__)
+
+Teacher = Callable[[dict], Instances]
+
+#: A teacher that labels nothing in so many pictures is taken never to.
+_PATIENCE = 200
+_NO_LABELS = (
+    "The teacher has labelled nothing, so there is nothing to learn from the target pictures. "
+    "Lower SELF_TRAINING.THRESHOLD; `oshot-sga predict` shows the scores that it gives."
+)
+
+
+class Labeller:
+    """Has `teacher` label the target pictures of each batch on its way into `student`."""
+
+    def __init__(self, teacher: Teacher, student: nn.Module) -> None:
+        self._teacher = teacher
+        self._pictures_seen = self._labels_given = 0
+        self._handle = student.register_forward_pre_hook(self._label)
+
+    def close(self) -> None:
+        self._handle.remove()
+        if 0 < self._pictures_seen < _PATIENCE and not self._labels_given:
+            logger.warning(_NO_LABELS)
+
+    def _label(self, model: nn.Module, args: tuple[list[dict]]) -> None:
+        targets = [pair["target"] for pair in args[0] if "target" in pair] if model.training else []
+        for target in targets:
+            target["instances"] = labels = self._teacher(target)
+            get_event_storage().put_scalar("teacher/labels_per_picture", len(labels))
+            self._pictures_seen += 1
+            self._labels_given += len(labels)
+        if self._pictures_seen >= _PATIENCE and not self._labels_given:
+            raise UserError(_NO_LABELS)
 
 
 class MovingTeacher:
@@ -79,7 +115,9 @@ def _teacher_config(cfg: CfgNode) -> CfgNode:
         own = load_config(settings.TEACHER_CONFIG, opts=opts, training=False)
     else:  # the student's starting weights, without the branches that it may add
         own = with_our_keys(cfg)
-        own.MODEL.META_ARCHITECTURE, own.META.START = "CrossDomainRCNN", 1.0
+        rotates = has_rotation_head(saved_config(cfg.MODEL.WEIGHTS))
+        own.MODEL.META_ARCHITECTURE = "RotationRCNN" if rotates else "CrossDomainRCNN"
+        own.META.START = 1.0
     return _adapting_as_teacher(own, cfg)
 
 

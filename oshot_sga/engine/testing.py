@@ -17,6 +17,7 @@ from oshot_sga.data import check_pictures, load_dataset
 from oshot_sga.data.mapper import Mapper
 from oshot_sga.errors import UserError
 from oshot_sga.evaluation import RunEvaluator, write_results
+from oshot_sga.evaluation.results import AP50_KINDS
 from oshot_sga.wording import counted
 
 logger = logging.getLogger(__name__)
@@ -81,5 +82,5 @@ def _headlines(scores: dict) -> dict:
             name: {count: figures[kind] for count, figures in result["steps"].items()}
             for name, result in scores.items()
         }
-        for kind in ("AP50", "AP50_11point")
+        for kind in AP50_KINDS
     }

@@ -20,10 +20,11 @@ from oshot_sga.config import last_phase_start
 from oshot_sga.data.loader import Batches, build_train_loader
 from oshot_sga.engine.ema import EMAHook
 from oshot_sga.engine.optimizer import build_optimizer
-from oshot_sga.engine.preparation import check_start, prepare_run, warn_of_overlap
+from oshot_sga.engine.preparation import prepare_run, warn_of_overlap
 from oshot_sga.engine.resuming import check_continuation
 from oshot_sga.engine.sampling import ProgressiveSamplingHook
 from oshot_sga.engine.signals import on_stop_signal
+from oshot_sga.engine.starting_weights import check_start
 from oshot_sga.engine.testing import Tester, device_name
 from oshot_sga.errors import Diverged, Interrupted, UserError, building
 from oshot_sga.files import remove_partial_files

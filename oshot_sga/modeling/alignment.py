@@ -29,9 +29,11 @@ def trunk_of(backbone: Backbone) -> Backbone:
 
 
 def stage_shapes(backbone: Backbone, names: Sequence[str]) -> dict[str, ShapeSpec]:
+    """Those of `names`, or without any of the first three stages after the stem."""
     trunk = trunk_of(backbone)
     channels, strides = trunk._out_feature_channels, trunk._out_feature_strides
     stages = [name for name, _ in trunk.named_children() if name in channels]
+    names = names or [name for name in stages if name != "stem"][:3]
     if not names or set(names) - set(stages):
         raise UserError(
             f"SGA.STAGES is {names}, but this backbone has {', '.join(stages) or 'none'}."

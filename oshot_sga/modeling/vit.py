@@ -39,28 +39,30 @@ class ViTBackbone(Backbone):
         self,
         *,
         name: str,
-        blocks: Sequence[int],
+        blocks: Sequence[int] = (),
         trainable_blocks: int = 0,
         channels: int = 256,
-        dropout: float = 0.0,
     ) -> None:
         """The arguments are the config's MODEL.VIT keys."""
         import timm
 
         super().__init__()
-        if not timm.is_model(name) or not name.startswith("vit_"):
-            raise UserError(f"MODEL.VIT.NAME is {name}, which is not one of timm's vit_* models.")
+        if name not in timm.list_models(module="vision_transformer"):
+            raise UserError(
+                f"MODEL.VIT.NAME is {name}, which is not one of timm's plain vision transformers, "
+                "such as vit_small_patch14_dinov2. A tag after a dot belongs in MODEL.WEIGHTS."
+            )
         vit: Any = timm.create_model(name, num_classes=0, dynamic_img_size=True)
         self.transformer = vit.requires_grad_(False)
         depth = len(vit.blocks)
-        if not blocks or not all(0 <= block < depth for block in blocks):
+        blocks = sorted(set(blocks or [depth * quarters // 4 - 1 for quarters in (2, 3, 4)]))
+        if not all(0 <= block < depth for block in blocks):
             raise UserError(f"MODEL.VIT.BLOCKS is {blocks}, but {name} has 0 to {depth - 1}.")
-        self.blocks = list(blocks)
+        self.blocks = blocks
         used = vit.blocks[: max(blocks) + 1]
         used[max(len(used) - trainable_blocks, 0) :].requires_grad_(True)
 
-        width = vit.embed_dim * len(blocks)
-        self.neck1 = nn.Sequential(nn.Dropout2d(dropout), nn.Conv2d(width, channels, 1))
+        self.neck1 = nn.Conv2d(vit.embed_dim * len(blocks), channels, 1)
         self.neck2, self.neck3 = _Residual(channels), _Residual(channels)
         self._out_features = ["neck3"]
         self._out_feature_channels = dict.fromkeys(("neck1", "neck2", "neck3"), channels)
@@ -91,5 +93,4 @@ def build_vit_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> ViTBackbone:
         blocks=vit.BLOCKS,
         trainable_blocks=vit.TRAINABLE_BLOCKS,
         channels=vit.CHANNELS,
-        dropout=vit.DROPOUT,
     )

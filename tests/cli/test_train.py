@@ -14,6 +14,7 @@ from tests.tiny import TINY, VIT, assert_same_instances, picture
 from tests.trees import random_scenes, write_text, write_voc
 
 ERRORS = {"Cls", "Loc", "Both", "Dupe", "Bkg", "Miss", "FalsePos", "FalseNeg"}
+TINY_VIT = "vit_tiny_patch16_224.augreg_in21k"
 
 
 @pytest.fixture
@@ -94,9 +95,10 @@ def test_periodic_evaluation_reports_the_window_and_sga_logs_its_curves(train, t
     } < logged.keys()
 
 
-def test_a_run_says_when_it_trains_on_its_test_pictures(train, data):
+def test_a_run_says_when_it_trains_on_its_test_pictures(train, data, tmp_path):
     _, _, err = train("ablations/baseline_a", {"DATASETS.TARGET": data["DATASETS.TEST"]})
     assert "5 of the 5 test pictures" in err
+    assert (tmp_path / "run/log.txt").read_text().count("5 of the 5 test pictures") == 1
 
 
 @pytest.mark.parametrize(
@@ -115,6 +117,11 @@ def test_a_run_says_when_it_trains_on_its_test_pictures(train, data):
         ("sga", {"MODEL.RESNETS.NORM": "SyncBN"}, "FrozenBN"),
         ("sga", {"DATASETS.TARGET": ()}, "DATASETS.TARGET"),
         ("sga", {"SGA.STAGES": ("res7",)}, "res2, res3, res4"),
+        ("baseline", {"SELF_TRAINING.TEACHER": "some.pth"}, "SELF_TRAINING.ENABLED"),
+        ("robust", VIT | {"MODEL.VIT.NAME": "vit_tiny_patch16_224.typo"}, "MODEL.VIT.NAME"),
+        ("robust", VIT | {"MODEL.VIT.NAME": "vit_relpos_small_patch16_224"}, "MODEL.VIT.NAME"),
+        ("robust", VIT | {"MODEL.WEIGHTS": "hf://timm/resnet18.tv_in1k"}, "Set both"),
+        ("robust", VIT | {"MODEL.WEIGHTS": f"hf://timm/{TINY_VIT}"}, "PIXEL_STD '[127.5, 127.5"),
     ],
 )
 def test_a_mistake_is_one_message_before_any_training(name, settings, message, train, tmp_path):
@@ -194,3 +201,9 @@ def test_a_method_without_steps_is_not_said_to_take_any(train, cli, tmp_path):
     assert status == 0 and "adapted against unadapted" in out and "steps" not in out
     _, table, _ = cli("report", tmp_path / "run", "--output", tmp_path / "report")
     assert "| adapted" in table and "| unadapted" in table and "steps" not in table
+
+
+def test_a_papers_config_names_what_a_plain_checkpoint_lacks(train, save_detector):
+    plain = {"MODEL.WEIGHTS": save_detector("baseline")}
+    status, _, err = train("full_oshot", "--eval-only", plain)
+    assert status == 2 and "no trained rotation head. What works" in err

@@ -104,7 +104,7 @@ def test_a_teacher_that_labels_nothing_teaches_nothing_and_says_so(config, monke
     torch.testing.assert_close(
         dict(snapshot(trainer.detector)), read_checkpoint(cfg.MODEL.WEIGHTS)["model"]
     )
-    monkeypatch.setattr("oshot_sga.engine.ema._PATIENCE", 3)
+    monkeypatch.setattr("oshot_sga.engine.teacher._PATIENCE", 3)
     with pytest.raises(UserError, match=r"Lower SELF_TRAINING\.THRESHOLD"):
         Trainer(config(silent, {"OUTPUT_DIR": tmp_path / "longer"})).train()
 
@@ -121,3 +121,17 @@ def test_the_first_labels_are_those_of_the_adapted_starting_model(config):
     expected = found.pred_boxes.tensor[found.scores >= 0.1]
     assert len(expected) > 0
     assert torch.equal(targets[0]["instances"].gt_boxes.tensor, expected)
+
+
+def test_a_stock_detector_teaches_itself_only_under_its_own_class_names(config, tmp_path):
+    torch.save({"model": read_checkpoint(config().MODEL.WEIGHTS)["model"]}, tmp_path / "stock.pth")
+    stock = {"MODEL.WEIGHTS": tmp_path / "stock.pth"}
+    with pytest.raises(UserError, match="does not name its classes"):
+        Trainer(config(stock, {"MODEL.CLASS_NAMES": ()}))
+    assert Trainer(config(stock)).data.classes == list(CLASSES)
+
+
+def test_the_starting_weights_teach_with_their_rotation_head(config, save_detector):
+    own = {"MODEL.WEIGHTS": save_detector("oshot", file="oshot/model.pth"), "DATASETS.TRAIN": ()}
+    teacher = FrozenTeacher(config(own, {"SELF_TRAINING.TEACHER_METHOD": "rotation"}), CLASSES)
+    assert teacher.predictor.model.method == "rotation"

@@ -58,8 +58,6 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.MODEL.VIT.NAME = "vit_base_patch14_dinov2"
     # The blocks whose outputs feed the neck. Empty: at half, three quarters and all of the depth.
     cfg.MODEL.VIT.BLOCKS = ()
-    # How many of the last blocks are trained.
-    cfg.MODEL.VIT.TRAINABLE_BLOCKS = 0
     # The neck's width.
     cfg.MODEL.VIT.CHANNELS = 256
 

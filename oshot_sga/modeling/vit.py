@@ -1,4 +1,4 @@
-"""A timm foundation model, mostly frozen, as a Detectron2 backbone."""
+"""A frozen timm foundation model as a Detectron2 backbone."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -35,14 +35,7 @@ class ViTBackbone(Backbone):
     because Detectron2's poolers take only strides that are powers of two.
     """
 
-    def __init__(
-        self,
-        *,
-        name: str,
-        blocks: Sequence[int] = (),
-        trainable_blocks: int = 0,
-        channels: int = 256,
-    ) -> None:
+    def __init__(self, *, name: str, blocks: Sequence[int] = (), channels: int = 256) -> None:
         """The arguments are the config's MODEL.VIT keys."""
         import timm
 
@@ -59,8 +52,6 @@ class ViTBackbone(Backbone):
         if not all(0 <= block < depth for block in blocks):
             raise UserError(f"MODEL.VIT.BLOCKS is {blocks}, but {name} has 0 to {depth - 1}.")
         self.blocks = blocks
-        used = vit.blocks[: max(blocks) + 1]
-        used[max(len(used) - trainable_blocks, 0) :].requires_grad_(True)
 
         self.neck1 = nn.Conv2d(vit.embed_dim * len(blocks), channels, 1)
         self.neck2, self.neck3 = _Residual(channels), _Residual(channels)
@@ -88,9 +79,4 @@ class ViTBackbone(Backbone):
 @BACKBONE_REGISTRY.register()
 def build_vit_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> ViTBackbone:
     vit = cfg.MODEL.VIT
-    return ViTBackbone(
-        name=vit.NAME,
-        blocks=vit.BLOCKS,
-        trainable_blocks=vit.TRAINABLE_BLOCKS,
-        channels=vit.CHANNELS,
-    )
+    return ViTBackbone(name=vit.NAME, blocks=vit.BLOCKS, channels=vit.CHANNELS)

@@ -60,11 +60,11 @@ def test_a_longer_plan_begins_with_the_shorter_one_and_draws_every_turn():
     assert not any(step.flip for step in InnerLoop(flip=False).plan(80, seed=1))
 
 
-@pytest.mark.parametrize(
-    "backbone", [{}, FPN, VIT | {"MODEL.VIT.TRAINABLE_BLOCKS": 1}], ids=["C4", "FPN", "ViT"]
-)
+@pytest.mark.parametrize("backbone", [{}, FPN, VIT], ids=["C4", "FPN", "ViT"])
 def test_the_meta_gradient_matches_finite_differences(backbone):
     model = tiny_model(tiny_config("full_oshot", backbone)).double()
+    if backbone is VIT:  # as in a backbone of a user's own, whose attention trains
+        model.backbone.transformer.blocks[1].requires_grad_()
     image, boxes = picture()["image"], torch.tensor([[5.0, 7, 50, 44], [30, 20, 75, 60]]).double()
     loop = InnerLoop(lr=0.05, momentum=0.9, weight_decay=0.05)
     base, outer = model.trainable("backbone", "rotation_head"), list(model.trainable("backbone"))

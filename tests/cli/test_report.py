@@ -138,3 +138,15 @@ def test_a_browser_shows_every_picture_and_no_sideways_scrolling(odd_report, tmp
     command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", frame.as_uri()]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     assert json.loads(re.search("<title>(.*)</title>", shown)[1]) == [[True] * 7, True]
+
+
+def test_a_file_that_does_not_say_whether_it_took_steps_joins_its_seeds(tmp_path, capsys):
+    for seed, said in enumerate(({}, {"takes_steps": False})):
+        write_run(tmp_path / f"runs/{seed}", "plain", seed, hits=1)
+        file = tmp_path / f"runs/{seed}/results.json"
+        results = json.loads(file.read_text()) | {"method": "views"}
+        del results["datasets"]["toy"]["takes_steps"]
+        results["datasets"]["toy"] |= said
+        file.write_text(json.dumps(results))
+    assert main(["report", str(tmp_path / "runs"), "--output", str(tmp_path)]) == 0
+    assert "| views | adapted | 2 |" in re.sub(" +", " ", capsys.readouterr().out)

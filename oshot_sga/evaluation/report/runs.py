@@ -170,7 +170,8 @@ def _to_run(folder: Path, results: Mapping[str, Any]) -> Run:
     run = Run(folder, str(results["name"]), {}, {})
     for dataset, evaluation in results["datasets"].items():
         for steps, scores in evaluation["steps"].items():
-            method, takes_steps = str(results["method"]), bool(evaluation.get("takes_steps", True))
+            method = str(results["method"])
+            takes_steps = bool(evaluation.get("takes_steps", "rotation" in method))
             setting = Setting(dataset, run.name, method, int(steps), takes_steps)
             checkpoints = results["checkpoints"].get(dataset, {}).get(steps, {})
             tree = {**scores, "checkpoints": checkpoints}

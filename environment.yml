@@ -6,6 +6,7 @@ dependencies:
   - pytorch=2.10
   - torchvision
   - timm
+  - transformers
   - huggingface_hub
   - safetensors
   - pycocotools
@@ -14,6 +15,8 @@ dependencies:
   - defusedxml
   - tabulate
   - tqdm
+  - filelock
+  - scipy
   - pytest
   - pytest-xdist
   - ruff

@@ -122,7 +122,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
-        from oshot_sga.console import run_command
+        from oshot_sga.utils.console import run_command
     except ImportError as error:
         print(f"oshot-sga: {error}\n{INSTALL_HELP}", file=sys.stderr)
         return 2

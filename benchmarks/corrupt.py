@@ -17,10 +17,10 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from oshot_sga.console import run_command
 from oshot_sga.data import list_pictures, read_picture
-from oshot_sga.errors import UserError
-from oshot_sga.files import atomic_write
+from oshot_sga.utils.console import run_command
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.files import atomic_write
 
 CORRUPTIONS = {"fog": "fog", "noise": "gaussian_noise", "contrast": "contrast"}
 SEVERITY = 3

@@ -11,7 +11,6 @@ from oshot_sga.config_files import load_config
 from oshot_sga.data import register_dataset
 from oshot_sga.data.loader import build_train_loader
 from oshot_sga.engine import EMAHook, ProgressiveSamplingHook, Trainer
-from oshot_sga.errors import UserError
 from oshot_sga.evaluation import CrossDomainEvaluator, TIDEEvaluator
 from oshot_sga.modeling import (
     SGARCNN,
@@ -22,6 +21,7 @@ from oshot_sga.modeling import (
     RotationSGARCNN,
     StageAligner,
 )
+from oshot_sga.utils.errors import UserError
 
 __all__ = [
     "ADAPTATION_REGISTRY",

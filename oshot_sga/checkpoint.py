@@ -18,9 +18,9 @@ from safetensors.torch import load_file
 from torch import nn
 
 from oshot_sga.config import flatten
-from oshot_sga.errors import ReportedError, UserError
-from oshot_sga.files import atomic_write
 from oshot_sga.pretrained import from_timm, is_backbone_only
+from oshot_sga.utils.errors import ReportedError, UserError
+from oshot_sga.utils.files import atomic_write
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, ROI_HEADS_REGISTRY
 
 from oshot_sga.config import flatten
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 _CHOICES = {
     "INPUT.FORMAT": ("RGB", "BGR"),

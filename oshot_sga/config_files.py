@@ -23,8 +23,8 @@ from oshot_sga.config import (
 )
 from oshot_sga.config_checks import check_config
 from oshot_sga.config_inheritance import ARCHITECTURE, inherited, starting_config
-from oshot_sga.errors import UserError
 from oshot_sga.pretrained import is_backbone_only
+from oshot_sga.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from typing import IO, Any
 import torch
 from detectron2.utils.file_io import PathHandler, PathManager
 
-from oshot_sga.errors import UserError
-from oshot_sga.files import atomic_write
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.files import atomic_write
 
 HUB = "hf://"
 

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from oshot_sga.adaptation.method import ADAPTATION_REGISTRY, Adaptation, Detect
 from oshot_sga.config import step_counts, with_our_keys
 from oshot_sga.config_checks import check_adaptation
-from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN, InnerLoop, Step
 from oshot_sga.modeling.layers import bf16, bf16_is_faster
 from oshot_sga.modeling.scopes import temporarily, unwrapped, with_weights
-from oshot_sga.seeding import derive_seed, seeded
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.seeding import derive_seed, seeded
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from oshot_sga.config_files import load_config
 from oshot_sga.config_inheritance import settled
 from oshot_sga.data import read_picture
 from oshot_sga.data.mapper import Mapper
-from oshot_sga.errors import UserError
 from oshot_sga.modeling.loading import load_detector
+from oshot_sga.utils.errors import UserError
 
 
 class AdaptivePredictor:

@@ -12,9 +12,9 @@ from tabulate import tabulate
 from oshot_sga.data import Dataset, Problem, survey_dataset
 from oshot_sga.data.pictures import broken_pictures
 from oshot_sga.data.sheet import contact_sheet
-from oshot_sga.errors import UserError
-from oshot_sga.files import atomic_write
-from oshot_sga.wording import counted
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.files import atomic_write
+from oshot_sga.utils.wording import counted
 
 _SHEET_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".webp": "WEBP"}
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 
 class Journal:

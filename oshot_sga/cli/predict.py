@@ -15,16 +15,16 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from oshot_sga.adaptation import AdaptivePredictor
-from oshot_sga.cli.imports import import_all
 from oshot_sga.cli.journal import Journal
 from oshot_sga.config import with_our_keys
 from oshot_sga.config_files import load_config
 from oshot_sga.data import list_pictures, read_class_names, read_record
 from oshot_sga.data.drawing import draw_boxes
-from oshot_sga.engine.signals import on_stop_signal
-from oshot_sga.errors import Interrupted, UserError
 from oshot_sga.evaluation import to_entries, write_predictions
-from oshot_sga.wording import counted
+from oshot_sga.utils.errors import Interrupted, UserError
+from oshot_sga.utils.imports import import_all
+from oshot_sga.utils.signals import on_stop_signal
+from oshot_sga.utils.wording import counted
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from statistics import fmean
 
 from oshot_sga.data import Dataset, list_pictures, load_dataset, match_classes
-from oshot_sga.errors import UserError
 from oshot_sga.evaluation.boxes import Entry
 from oshot_sga.evaluation.comparison import compare
 from oshot_sga.evaluation.joining import join
@@ -17,7 +16,8 @@ from oshot_sga.evaluation.predictions import read_predictions
 from oshot_sga.evaluation.scoring import Scorer, Scores, Synonyms, no_common_class, require_labels
 from oshot_sga.evaluation.text import format_comparison, format_scores
 from oshot_sga.evaluation.tide import load_tidecv
-from oshot_sga.wording import counted
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.wording import counted
 
 logger = logging.getLogger(__name__)
 

@@ -10,16 +10,16 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from oshot_sga.checkpoint import last_checkpoint
-from oshot_sga.cli.imports import import_all
 from oshot_sga.config_files import load_config, stock_config
-from oshot_sga.console import start_logging
 from oshot_sga.engine import Trainer
 from oshot_sga.engine.launch import launch
 from oshot_sga.engine.testing import Tester
-from oshot_sga.errors import UserError
 from oshot_sga.evaluation import format_results
 from oshot_sga.evaluation.results import RESULTS_FILE
 from oshot_sga.modeling.loading import load_detector
+from oshot_sga.utils.console import start_logging
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.imports import import_all
 
 
 def run(args: Namespace) -> int | None:

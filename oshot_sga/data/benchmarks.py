@@ -13,7 +13,7 @@ from oshot_sga.data.formats.photo_art import read_photo_art
 from oshot_sga.data.formats.voc import read_voc
 from oshot_sga.data.listing import Listing
 from oshot_sga.data.subsets import take_subset
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 VOC_CLASSES = (
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",

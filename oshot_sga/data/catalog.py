@@ -19,7 +19,7 @@ from oshot_sga.data.formats.voc import describe_splits, is_voc, read_voc
 from oshot_sga.data.formats.yolo import read_yolo
 from oshot_sga.data.listing import Entry, Listing
 from oshot_sga.data.subsets import take_subset
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from oshot_sga.data.parsing import read_lines
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 
 def class_key(name: str) -> str:

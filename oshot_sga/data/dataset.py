@@ -7,12 +7,12 @@ from typing import NamedTuple
 from detectron2.structures import BoxMode
 from tqdm import tqdm
 
-from oshot_sga.collector import collector_paused
 from oshot_sga.data.boxes import place_boxes
 from oshot_sga.data.classes import match_classes, merge_classes
 from oshot_sga.data.listing import Entry, Listing
 from oshot_sga.data.pictures import read_frame
-from oshot_sga.errors import UserError
+from oshot_sga.utils.collector import collector_paused
+from oshot_sga.utils.errors import UserError
 
 
 class Problem(NamedTuple):

@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from oshot_sga.data.mapper import Mapper
 from oshot_sga.data.training_set import TrainingSet
-from oshot_sga.errors import UserError
-from oshot_sga.seeding import derive_seed, seeded
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.seeding import derive_seed, seeded
 
 Batches = Generator[list[dict], None, None]
 

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, ParseError
 import yaml
 from defusedxml import ElementTree
 
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 MAX_JSON_MEGABYTES = 2048  # COCO's train2017 has 450
 MAX_TEXT_MEGABYTES = 128  # a UA-DETRAC sequence has up to 10

@@ -13,8 +13,8 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 from tqdm import tqdm
 
-from oshot_sga.errors import UserError
-from oshot_sga.wording import counted
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.wording import counted
 
 MAX_MEGAPIXELS = 120
 # Pillow knows more, but some of those start other programs.

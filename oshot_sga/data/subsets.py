@@ -5,7 +5,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from oshot_sga.data.listing import Listing
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 _SUBSET = re.compile(r"(?P<half>tune|report)|(?P<count>[0-9]{1,9})(:(?P<seed>[0-9]{1,18}))?")
 

@@ -10,7 +10,7 @@ from detectron2.modeling import META_ARCH_REGISTRY
 
 from oshot_sga.config_inheritance import starting_config
 from oshot_sga.data import Dataset, load_dataset, match_classes
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
 

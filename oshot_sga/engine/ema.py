@@ -10,9 +10,9 @@ from detectron2.engine import HookBase
 
 from oshot_sga.data.training_set import TrainingSet
 from oshot_sga.engine.teacher import FrozenTeacher, Labeller, MovingTeacher, Teacher
-from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN
 from oshot_sga.modeling.scopes import unwrapped
+from oshot_sga.utils.errors import UserError
 
 
 class EMAHook(HookBase):

@@ -16,9 +16,9 @@ import torch
 import torch.distributed as dist
 
 from oshot_sga import compat
-from oshot_sga.console import run_command
-from oshot_sga.engine.signals import on_stop_signal
-from oshot_sga.errors import UserError
+from oshot_sga.utils.console import run_command
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.signals import on_stop_signal
 
 #: Workers wait this long for one that is still evaluating its share or saving.
 _PATIENCE = timedelta(hours=2)

@@ -14,9 +14,9 @@ from oshot_sga.checkpoint import last_checkpoint, saved_config
 from oshot_sga.config_inheritance import has_rotation_head, settled, starting_config
 from oshot_sga.data import Dataset, check_pictures
 from oshot_sga.data.training_set import TrainingSet, aligns, uses_target
-from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN
 from oshot_sga.pretrained import is_backbone_only
+from oshot_sga.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
 

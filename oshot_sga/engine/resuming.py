@@ -11,7 +11,7 @@ from oshot_sga.config import (
     last_phase_start,
 )
 from oshot_sga.data.training_set import aligns
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 #: Settings that say where and how a run is watched, not what it learns.
 _CIRCUMSTANCES = (

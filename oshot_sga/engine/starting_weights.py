@@ -5,8 +5,8 @@ from detectron2.config import CfgNode
 
 from oshot_sga.checkpoint import is_detector, read_checkpoint
 from oshot_sga.config import VIT_BACKBONE
-from oshot_sga.errors import UserError
 from oshot_sga.pretrained import HUB
+from oshot_sga.utils.errors import UserError
 
 #: The channel order and MODEL.RESNETS.STRIDE_IN_1X1 that weights of each origin were trained with.
 _CONVENTIONS = {"timm": ("RGB", False), "Caffe2": ("BGR", True)}

@@ -16,8 +16,8 @@ from oshot_sga.config_files import load_config
 from oshot_sga.config_inheritance import has_rotation_head
 from oshot_sga.data import match_classes, read_record
 from oshot_sga.data.mapper import labels_in_view
-from oshot_sga.errors import UserError
 from oshot_sga.modeling import CrossDomainRCNN
+from oshot_sga.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
 

@@ -15,10 +15,10 @@ from tqdm import tqdm
 from oshot_sga.adaptation import AdaptiveDetector
 from oshot_sga.data import check_pictures, load_dataset
 from oshot_sga.data.mapper import Mapper
-from oshot_sga.errors import UserError
 from oshot_sga.evaluation import RunEvaluator, write_results
 from oshot_sga.evaluation.results import AP50_KINDS
-from oshot_sga.wording import counted
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.wording import counted
 
 logger = logging.getLogger(__name__)
 

@@ -23,12 +23,12 @@ from oshot_sga.engine.optimizer import build_optimizer
 from oshot_sga.engine.preparation import prepare_run, warn_of_overlap
 from oshot_sga.engine.resuming import check_continuation
 from oshot_sga.engine.sampling import ProgressiveSamplingHook
-from oshot_sga.engine.signals import on_stop_signal
 from oshot_sga.engine.starting_weights import check_start
 from oshot_sga.engine.testing import Tester, device_name
-from oshot_sga.errors import Diverged, Interrupted, UserError, building
-from oshot_sga.files import remove_partial_files
-from oshot_sga.seeding import derive_seed, seeded
+from oshot_sga.utils.errors import Diverged, Interrupted, UserError, building
+from oshot_sga.utils.files import remove_partial_files
+from oshot_sga.utils.seeding import derive_seed, seeded
+from oshot_sga.utils.signals import on_stop_signal
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,6 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
 from oshot_sga.data import Dataset, load_dataset
-from oshot_sga.errors import UserError
 from oshot_sga.evaluation.boxes import Detections, Entry, to_xywh
 from oshot_sga.evaluation.comparison import paired_gain
 from oshot_sga.evaluation.diagnostics import proposal_coverage, proposal_recall
@@ -22,7 +21,8 @@ from oshot_sga.evaluation.examples import choose_examples
 from oshot_sga.evaluation.predictions import to_entries, write_predictions
 from oshot_sga.evaluation.scoring import Scorer, Scores, Synonyms
 from oshot_sga.evaluation.tide import load_tidecv, tide_errors
-from oshot_sga.wording import steps_title
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.wording import steps_title
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ import numpy as np
 from detectron2.structures import Instances
 from pycocotools import mask
 
-from oshot_sga.errors import UserError
 from oshot_sga.evaluation.boxes import Entry, to_xywh
-from oshot_sga.files import atomic_write
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.files import atomic_write
 
 
 def to_entries(

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from oshot_sga.files import atomic_write
+from oshot_sga.utils.files import atomic_write
 
 RESULTS_FILE = "results.json"
 FORMAT = 1

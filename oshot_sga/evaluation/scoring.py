@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from oshot_sga.collector import collector_paused
 from oshot_sga.data import Dataset, match_classes
-from oshot_sga.errors import UserError
 from oshot_sga.evaluation.boxes import Detections, Entry, Objects
 from oshot_sga.evaluation.coco import coco_precision
 from oshot_sga.evaluation.diagnostics import top_detections
 from oshot_sga.evaluation.matching import Match, match
 from oshot_sga.evaluation.precision import rank
 from oshot_sga.evaluation.tide import tide_errors
+from oshot_sga.utils.collector import collector_paused
+from oshot_sga.utils.errors import UserError
 
 Scores = dict[str, Any]
 Synonyms = Sequence[Sequence[str]]

@@ -10,7 +10,7 @@ from oshot_sga.evaluation.comparison import Gain
 from oshot_sga.evaluation.results import AP50_KINDS, CHECKPOINT_TITLES, MEAN_TITLES, Results
 from oshot_sga.evaluation.scoring import Scores
 from oshot_sga.evaluation.tide import ERRORS
-from oshot_sga.wording import counted, steps_title
+from oshot_sga.utils.wording import counted, steps_title
 
 
 def format_results(results: Results) -> str:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from oshot_sga.errors import UserError
 from oshot_sga.evaluation.matching import IOU_THRESHOLD, Match
+from oshot_sga.utils.errors import UserError
 
 ERRORS = ("Cls", "Loc", "Both", "Dupe", "Bkg", "Miss", "FalsePos", "FalseNeg")
 BACKGROUND_THRESHOLD = 0.1

@@ -17,8 +17,8 @@ from detectron2.utils import comm
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
-from oshot_sga.errors import UserError
 from oshot_sga.modeling.layers import install_stand_ins
+from oshot_sga.utils.errors import UserError
 
 SOURCE, TARGET = 1, 0
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from oshot_sga.modeling.scopes import with_weights
-from oshot_sga.seeding import seeded
+from oshot_sga.utils.seeding import seeded
 
 Weights = dict[str, Tensor]
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from oshot_sga.checkpoint import load_weights, saved_config
 from oshot_sga.data import match_classes
-from oshot_sga.errors import UserError, building
+from oshot_sga.utils.errors import UserError, building
 
 
 def load_detector(cfg: CfgNode) -> tuple[nn.Module, list[str]]:

@@ -15,11 +15,11 @@ from torch import Tensor, nn
 
 from oshot_sga.config import has_last_phase
 from oshot_sga.data.views import make_view
-from oshot_sga.errors import Diverged, UserError
 from oshot_sga.modeling.alignment import StageAligner, StagePair, trunk_of
 from oshot_sga.modeling.layers import bf16, bf16_is_faster, install_stand_ins, watching_predictions
 from oshot_sga.modeling.meta import MetaPhase
 from oshot_sga.modeling.rotation import RotationHead
+from oshot_sga.utils.errors import Diverged, UserError
 
 Losses = dict[str, Tensor]
 

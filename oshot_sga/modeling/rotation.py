@@ -8,8 +8,8 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ROIAlign, ShapeSpec
 from torch import Tensor, nn
 
-from oshot_sga.errors import UserError
 from oshot_sga.modeling.roi_heads import build_res5, stage_on_boxes
+from oshot_sga.utils.errors import UserError
 
 
 def turn(image: Tensor, boxes: Tensor, quarters: int) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
 
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 _STRIDE = 16
 

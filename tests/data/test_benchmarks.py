@@ -7,7 +7,7 @@ from detectron2.data import DatasetCatalog
 
 from oshot_sga.data import load_dataset
 from oshot_sga.data.benchmarks import BENCHMARKS
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 from tests import trees
 from tests.trees import SCENES, boxes_of
 

@@ -5,7 +5,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog, get_detection_datas
 from detectron2.data.datasets import register_coco_instances, register_pascal_voc
 
 from oshot_sga.data import list_pictures, load_dataset, register_dataset
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 from tests.trees import (
     SCENES,
     boxes_of,

@@ -1,7 +1,7 @@
 import pytest
 
 from oshot_sga.data import match_classes, read_class_names
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 from tests.trees import write_text
 
 

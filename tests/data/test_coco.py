@@ -3,7 +3,7 @@ import json
 import pytest
 
 from oshot_sga.data import load_dataset
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 from tests.trees import SCENES, boxes_of, coco_content, write_folder, write_text
 
 CLEAN = list(SCENES.values())

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from oshot_sga.data import check_pictures, load_dataset, read_picture, read_record
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 from tests.trees import write_picture
 
 NOISE = np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)

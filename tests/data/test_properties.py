@@ -3,7 +3,7 @@ import random
 import pytest
 
 from oshot_sga.data import load_dataset, parsing
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 from tests.trees import boxes_of, random_scenes, write_coco, write_voc, write_yolo
 
 

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from oshot_sga.data import list_pictures, load_dataset
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 from tests.trees import SCENES, boxes_of, voc_xml, write_folder, write_text, write_voc
 
 CLEAN = list(SCENES.values())

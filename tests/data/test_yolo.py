@@ -1,7 +1,7 @@
 import pytest
 
 from oshot_sga.data import load_dataset
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 from tests.trees import SCENES, boxes_of, write_folder, write_text, write_yolo, yolo_text
 
 LAYOUTS = {

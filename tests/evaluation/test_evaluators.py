@@ -13,8 +13,8 @@ from detectron2.utils import comm
 from PIL import Image
 from pycocotools import mask
 
-from oshot_sga.errors import UserError
 from oshot_sga.evaluation import CrossDomainEvaluator, RunEvaluator, TIDEEvaluator, to_entries
+from oshot_sga.utils.errors import UserError
 from tests.evaluation.cases import (
     CLASSES,
     SIDE,

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from oshot_sga.errors import UserError
 from oshot_sga.evaluation import TIDEEvaluator
+from oshot_sga.utils.errors import UserError
 from tests.evaluation.cases import (
     CLASSES,
     FAR,

@@ -10,7 +10,7 @@ from typing import Any
 from oshot_sga.data.formats.folder import expand_home
 from oshot_sga.data.listing import Box, Entry, Labels, Listing, from_xywh
 from oshot_sga.data.parsing import flag, numbers, read_json
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 
 def _key(value: Any) -> str:

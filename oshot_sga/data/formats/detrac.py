@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 from oshot_sga.data.listing import Box, Entry, Labels, Listing, from_xywh
 from oshot_sga.data.parsing import numbers, read_xml
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 
 def _read_labels(file: Path, number: int, vehicles: list[dict], ignored: list[dict]) -> Labels:

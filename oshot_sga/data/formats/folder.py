@@ -8,7 +8,7 @@ from pathlib import Path
 
 from oshot_sga.data.listing import Entry, Listing
 from oshot_sga.data.pictures import SUFFIXES
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from oshot_sga.data.formats.folder import walk, without_suffix
 from oshot_sga.data.listing import Box, Entry, Labels, Listing
 from oshot_sga.data.parsing import numbers, read_lines
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 
 def _read_labels(file: Path) -> Labels:

@@ -7,7 +7,7 @@ from pathlib import Path
 from oshot_sga.data.formats.folder import walk, without_suffix
 from oshot_sga.data.listing import Box, Entry, Labels, Listing, from_xywh
 from oshot_sga.data.parsing import numbers, read_lines
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 
 def _read_boxes(file: Path, class_name: str) -> dict[str, list[Box]]:

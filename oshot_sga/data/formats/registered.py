@@ -11,7 +11,7 @@ from detectron2.structures import BoxMode
 from oshot_sga.data.formats.voc import read_voc
 from oshot_sga.data.listing import Box, Entry, Labels, Listing
 from oshot_sga.data.parsing import numbers
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 
 def _read_labels(name: str, record: dict, classes: Sequence[str]) -> Labels:

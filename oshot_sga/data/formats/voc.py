@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 from oshot_sga.data.formats.folder import FileIndex, walk, without_suffix
 from oshot_sga.data.listing import Box, Entry, Labels, Listing, Size
 from oshot_sga.data.parsing import flag, numbers, read_lines, read_xml
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 _SPLIT_FOLDERS = ("Annotations", "ImageSets", "ImageSets/Main")  # the last wins
 _TWO_COLUMNS = re.compile(r"(.*[^\s,;])[\s,;]+([^\s,;]*)")

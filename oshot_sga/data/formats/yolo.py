@@ -10,7 +10,7 @@ from oshot_sga.data.classes import read_class_names
 from oshot_sga.data.formats.folder import expand_home, walk, without_suffix
 from oshot_sga.data.listing import Box, Corners, Entry, Labels, Listing
 from oshot_sga.data.parsing import numbers, read_lines, read_yaml
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 _SETTINGS = ("path", "names", "nc", "download", "roboflow", "kpt_shape", "flip_idx", "channels")
 

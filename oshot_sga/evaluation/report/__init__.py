@@ -7,7 +7,7 @@ from oshot_sga.evaluation.report.formats import to_csv, to_latex, to_markdown
 from oshot_sga.evaluation.report.page import render_page
 from oshot_sga.evaluation.report.runs import group_rows, read_runs
 from oshot_sga.evaluation.report.tables import all_tables
-from oshot_sga.files import atomic_write
+from oshot_sga.utils.files import atomic_write
 
 
 def write_report(folders: Sequence[Path], output: Path) -> str:

@@ -14,12 +14,12 @@ from PIL import Image
 
 from oshot_sga.data import read_record
 from oshot_sga.data.drawing import draw_boxes
-from oshot_sga.errors import UserError
 from oshot_sga.evaluation import plots
 from oshot_sga.evaluation.diagnostics import DETECTION_KINDS, TOP_DETECTIONS, TOP_PROPOSALS
 from oshot_sga.evaluation.report.runs import Row, Run, training_curves
 from oshot_sga.evaluation.report.tables import by_dataset, dataset_tables, main_table
 from oshot_sga.evaluation.results import MEAN_TITLES
+from oshot_sga.utils.errors import UserError
 
 _PICTURE_SIDE = 360
 _SGA_CURVES = {

@@ -9,11 +9,11 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
-from oshot_sga.errors import UserError
 from oshot_sga.evaluation.diagnostics import DETECTION_KINDS
 from oshot_sga.evaluation.results import FORMAT, RESULTS_FILE
 from oshot_sga.evaluation.tide import ERRORS
-from oshot_sga.wording import steps_title
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.wording import steps_title
 
 logger = logging.getLogger(__name__)
 

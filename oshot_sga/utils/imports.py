@@ -6,7 +6,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from oshot_sga.errors import UserError
+from oshot_sga.utils.errors import UserError
 
 
 def import_all(names: Sequence[str]) -> None:

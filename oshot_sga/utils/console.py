@@ -10,7 +10,7 @@ from typing import Any
 
 from detectron2.utils import comm
 
-from oshot_sga.errors import ReportedError, UserError
+from oshot_sga.utils.errors import ReportedError, UserError
 
 _LOGGERS = {"oshot_sga": logging.INFO, "detectron2.utils.events": logging.INFO}
 _FORMAT = logging.Formatter("[%(asctime)s] %(message)s", "%H:%M:%S")

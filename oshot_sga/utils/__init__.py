@@ -1,0 +1,1 @@
+"""Plumbing that every other folder may use: files, errors, seeding and logging."""

@@ -32,6 +32,7 @@ def write_results(
     datasets: Mapping[str, Mapping[str, Any]],
     history: Sequence[Mapping[str, Any]] = (),
     window_start: int = 0,
+    settings: Mapping[str, Any] = {},  # noqa: B006
 ) -> Results:
     """Save a run's results, and return them as they read back.
 
@@ -42,6 +43,9 @@ def write_results(
         history: the periodic evaluations, the last included, each as
             `{"iteration": int, "AP50": {dataset: {steps: float}}, "AP50_11point": {...}}`.
         window_start: the first iteration that counts in the mean over checkpoints.
+        settings: all that defines the experiment, apart from its seed and circumstances, as a
+            flat mapping to JSON values. A report takes runs for seeds only if these are equal.
+            The key `pictures of <data set>` concerns that data set's results alone.
     """
     results = {
         "format": FORMAT,
@@ -49,6 +53,7 @@ def write_results(
         "seed": seed,
         "method": method,
         "device": str(device),
+        **({"settings": dict(settings)} if settings else {}),
         "datasets": dict(datasets),
         "history": list(history),
         "window_start": window_start,

@@ -42,3 +42,10 @@ def test_a_number_that_json_cannot_hold_leaves_the_last_file(datasets, tmp_path)
     with pytest.raises(ValueError, match="JSON"):
         write_results(tmp_path, datasets={"toy": {"AP50": float("nan")}}, **RUN)
     assert json.loads((tmp_path / "results.json").read_text()) == results
+
+
+def test_settings_are_saved_only_when_there_are_some(tmp_path):
+    settings = {"SOLVER.STEPS": (1, 2), "pictures of toy": "0a1b"}
+    results = write_results(tmp_path, datasets={}, settings=settings, **RUN)
+    assert results["settings"] == {"SOLVER.STEPS": [1, 2], "pictures of toy": "0a1b"}
+    assert "settings" not in write_results(tmp_path, datasets={}, **RUN)

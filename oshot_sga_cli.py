@@ -28,6 +28,10 @@ def _add_config_arguments(parser: argparse.ArgumentParser, config_help: str) -> 
         metavar="FILE",
         help="merged over the config, in order: a file or a shipped name such as sizes/cpu",
     )
+    _add_import_argument(parser)
+
+
+def _add_import_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--import",
         dest="imports",
@@ -80,6 +84,7 @@ def score(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="names of one class, such as motorbike,motorcycle",
     )
+    _add_import_argument(parser)
 
 
 def inspect(parser: argparse.ArgumentParser) -> None:
@@ -87,6 +92,7 @@ def inspect(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DATASET", help=DATASET_HELP)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--sheet", metavar="FILE", help="save a contact sheet with boxes drawn")
+    _add_import_argument(parser)
 
 
 def report(parser: argparse.ArgumentParser) -> None:
@@ -118,6 +124,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
+def _run(args: argparse.Namespace) -> int | None:
+    from oshot_sga.utils.imports import import_all
+
+    import_all(getattr(args, "imports", ()))
+    return import_module(f"oshot_sga.cli.{args.command}").run(args)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     args = parse(sys.argv[1:] if argv is None else argv)
@@ -126,7 +139,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ImportError as error:
         print(f"oshot-sga: {error}\n{INSTALL_HELP}", file=sys.stderr)
         return 2
-    return run_command(import_module(f"oshot_sga.cli.{args.command}").run, args)
+    return run_command(_run, args)
 
 
 if __name__ == "__main__":

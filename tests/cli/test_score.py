@@ -1,6 +1,8 @@
 import json
+import sys
 
 import pytest
+from detectron2.data import DatasetCatalog
 
 from oshot_sga.data import load_dataset
 from oshot_sga_cli import main
@@ -61,6 +63,22 @@ def test_a_class_that_is_never_detected_counts_as_0(score, spec):
 def test_synonyms_join_classes(score, spec):
     options = ("--json", "--synonyms", "kitten,cat")
     assert score(spec, [[found("kitten", A)]] * 24, options=options)["AP50"] == 50
+
+
+@pytest.mark.parametrize("command", ["score", "inspect"])
+def test_an_import_registers_a_name(spec, tmp_path, capsys, monkeypatch, command):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    name, (labels, folder) = f"pets_to_{command}", spec.split("@")
+    (tmp_path / f"{name}.py").write_text(
+        "from detectron2.data.datasets import register_coco_instances\n"
+        f"register_coco_instances({name!r}, {{}}, {labels!r}, {folder!r})"
+    )
+    (tmp_path / "p.json").write_text(json.dumps([GOOD]))
+    files = [str(tmp_path / "p.json")] if command == "score" else []
+    assert main([command, name, *files, "--json", "--import", f"{tmp_path / name}.py"]) == 0
+    DatasetCatalog.remove(name)
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["pictures" if command == "score" else "images"] == 24
 
 
 def test_a_runs_predictions_score_as_the_run_did(tmp_path, capsys):

@@ -32,7 +32,7 @@ def write_results(
     datasets: Mapping[str, Mapping[str, Any]],
     history: Sequence[Mapping[str, Any]] = (),
     window_start: int = 0,
-    settings: Mapping[str, Any] = {},  # noqa: B006
+    settings: Mapping[str, Any] = {},
 ) -> Results:
     """Save a run's results, and return them as they read back.
 

@@ -32,7 +32,6 @@ setup(
         "pyyaml",
         "safetensors",
         "tabulate",
-        "tidecv==1.0.1",
         "timm",
         "tqdm",
     ],

@@ -15,7 +15,6 @@ from oshot_sga.evaluation.matching import Match
 from oshot_sga.evaluation.predictions import read_predictions
 from oshot_sga.evaluation.scoring import Scorer, Scores, Synonyms, no_common_class, require_labels
 from oshot_sga.evaluation.text import format_comparison, format_scores
-from oshot_sga.evaluation.tide import load_tidecv
 from oshot_sga.utils.errors import UserError
 from oshot_sga.utils.wording import counted
 
@@ -23,7 +22,6 @@ logger = logging.getLogger(__name__)
 
 
 def run(args: Namespace) -> None:
-    load_tidecv()
     synonyms = [group.split(",") for group in args.synonyms]
     dataset = load_dataset(args.dataset)
     require_labels(dataset)

@@ -1,4 +1,4 @@
-"""AP, TIDE, comparisons and reports. tidecv, matplotlib and Jinja load only when they are used."""
+"""AP, TIDE, comparisons and reports. Matplotlib and Jinja load only when they are used."""
 
 from oshot_sga.evaluation.evaluators import CrossDomainEvaluator, RunEvaluator, TIDEEvaluator
 from oshot_sga.evaluation.predictions import to_entries, write_predictions

@@ -20,7 +20,7 @@ from oshot_sga.evaluation.diagnostics import proposal_coverage, proposal_recall
 from oshot_sga.evaluation.examples import choose_examples
 from oshot_sga.evaluation.predictions import to_entries, write_predictions
 from oshot_sga.evaluation.scoring import Scorer, Scores, Synonyms
-from oshot_sga.evaluation.tide import load_tidecv, tide_errors
+from oshot_sga.evaluation.tide import tide_errors
 from oshot_sga.utils.errors import UserError
 from oshot_sga.utils.wording import steps_title
 
@@ -34,8 +34,6 @@ class _Evaluator(DatasetEvaluator, Generic[Kept]):
 
     That order, not the order of arrival, is what makes any number of workers agree.
     """
-
-    _uses_tide = True
 
     def __init__(
         self,
@@ -52,8 +50,6 @@ class _Evaluator(DatasetEvaluator, Generic[Kept]):
             synonyms: groups of names that mean one class.
             output_dir: gets a sub-folder for this data set's predictions and plots.
         """
-        if self._uses_tide:
-            load_tidecv()  # fail now, not after the inference
         self.dataset = dataset if isinstance(dataset, Dataset) else load_dataset(str(dataset))
         self.class_names = list(self.dataset.classes if class_names is None else class_names)
         self.scorer = Scorer(self.dataset, self.class_names, synonyms)
@@ -117,8 +113,6 @@ class _InstancesEvaluator(_Evaluator[list[Entry]]):
 
 class CrossDomainEvaluator(_InstancesEvaluator):
     """AP50 (all-point and 11-point), COCO's AP and each class's AP50, under `bbox`."""
-
-    _uses_tide = False
 
     def _results(self, kept: dict[int, list[Entry]]) -> dict[str, Any]:
         detections = self._detections(kept, "predictions.json")

@@ -1,15 +1,11 @@
-import sys
-
+import numpy as np
 import pytest
 
-from oshot_sga.evaluation import TIDEEvaluator
-from oshot_sga.utils.errors import UserError
 from tests.evaluation.cases import (
     CLASSES,
     FAR,
     A,
     B,
-    dataset_of,
     found,
     perfect,
     random_case,
@@ -38,11 +34,25 @@ def test_each_error_comes_from_the_case_built_for_it(error):
     assert {name: scores["TIDE"][name] for name in CASES} == pytest.approx(expected)
 
 
-def test_errors_match_tidecv_where_it_has_no_trap(tmp_path, monkeypatch):
-    import matplotlib
+def crowded_case(seed):
+    """Boxes on a coarse grid: they overlap, repeat, and meet both thresholds exactly."""
+    random = np.random.default_rng(seed)
+
+    def some(make, most):
+        boxes = 10 * random.integers([0, 0, 1, 1], [3, 2, 6, 3], (random.integers(most), 4))
+        return [make(str(random.choice(CLASSES)), box) for box in boxes.tolist()]
+
+    truth = [some(thing, 7) for _ in range(12)]
+    entries = [some(lambda *each: found(*each, random.random()), 14) for _ in truth]
+    return truth, entries
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("case", [random_case, crowded_case])
+def test_errors_match_tidecv_where_it_has_no_trap(case, seed):
     import tidecv
 
-    truth, entries = random_case(0)
+    truth, entries = case(seed)
     objects, detections = tidecv.Data("truth"), tidecv.Data("found")
     for i, (things, own) in enumerate(zip(truth, entries, strict=True)):
         objects.add_image(i, "")
@@ -51,12 +61,10 @@ def test_errors_match_tidecv_where_it_has_no_trap(tmp_path, monkeypatch):
         for each in own:
             class_id = CLASSES.index(each["category_name"])
             detections.add_detection(i, class_id, each["score"], each["bbox"])
-    monkeypatch.setenv("TIDE_PATH", str(tmp_path))
-    with matplotlib.rc_context():
-        oracle = tidecv.TIDE()
-    oracle.evaluate(objects, detections)
-    expected = oracle.get_main_errors()["found"] | oracle.get_special_errors()["found"]
-    assert scores_of(truth, entries)["TIDE"] == pytest.approx(expected)
+    oracle = tidecv.TIDERun(objects, detections, 0.5, 0.1, "bbox", 100)
+    gains = oracle.fix_main_errors() | oracle.fix_special_errors()
+    expected = {error.short_name: gain for error, gain in gains.items()}
+    assert scores_of(truth, entries)["TIDE"] == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.mark.parametrize("name", ["bus", "unicorn"])
@@ -90,7 +98,7 @@ def test_a_perfect_model_loses_nothing_and_a_blind_one_misses_everything():
     assert lost == {"Miss": 100, "FalseNeg": 100}
 
 
-def test_a_tidecv_that_does_not_load_is_reported_before_any_inference(monkeypatch):
-    monkeypatch.setitem(sys.modules, "tidecv", None)
-    with pytest.raises(UserError, match="opencv-python-headless"):
-        TIDEEvaluator(dataset_of(TRUTH))
+def test_ignored_objects_and_what_lies_on_them_are_no_errors():
+    truth = [[thing("cat", A), thing("cat", B, difficult=1), thing("cat", FAR, crowd=1)]]
+    entries = [[found("cat", B), found("cat", FAR), found("cat", A, 0.5)]]
+    assert set(scores_of(truth, entries)["TIDE"].values()) == {0}

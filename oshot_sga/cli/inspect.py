@@ -1,6 +1,7 @@
 """`oshot-sga inspect`: what a data set holds, and everything that is wrong with it."""
 
 import json
+import os
 from argparse import Namespace
 from collections import Counter
 from dataclasses import replace
@@ -10,13 +11,11 @@ import numpy as np
 from tabulate import tabulate
 
 from oshot_sga.data import Dataset, Problem, survey_dataset
+from oshot_sga.data.drawing import DRAWING_FORMATS, is_drawing, save_drawing
 from oshot_sga.data.pictures import broken_pictures
 from oshot_sga.data.sheet import contact_sheet
 from oshot_sga.utils.errors import UserError
-from oshot_sga.utils.files import atomic_write
 from oshot_sga.utils.wording import counted
-
-_SHEET_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".webp": "WEBP"}
 
 
 def _without_broken_pictures(dataset: Dataset) -> Dataset:
@@ -85,15 +84,22 @@ def _as_text(summary: dict) -> str:
     return "\n\n".join([*parts, "\n".join(lines) or "No problems found."])
 
 
+def _check_sheet(path: str) -> None:
+    if Path(path).suffix.lower() not in DRAWING_FORMATS:
+        raise UserError(f"--sheet {path}: end the name in .jpg, .png or .webp.")
+    if os.path.lexists(path) and not is_drawing(path):
+        raise UserError(
+            f"--sheet {path}: it exists, and oshot-sga did not draw it. Give another name."
+        )
+
+
 def run(args: Namespace) -> None:
-    sheet_format = _SHEET_FORMATS.get(Path(args.sheet or "").suffix.lower())
-    if args.sheet and not sheet_format:
-        raise UserError(f"--sheet {args.sheet}: end the name in .jpg, .png or .webp.")
+    if args.sheet:
+        _check_sheet(args.sheet)
     dataset = _without_broken_pictures(survey_dataset(args.dataset))
     summary = summarise(dataset)
     print(json.dumps(summary, indent=2) if args.json else _as_text(summary))
     if args.sheet and dataset.records:
-        with atomic_write(args.sheet) as file:
-            contact_sheet(dataset).save(file, sheet_format, quality=90)
+        save_drawing(contact_sheet(dataset), args.sheet)
     if errors := [problem for problem in dataset.problems if problem.fatal]:
         raise UserError(f"{errors[0]} (error 1 of {len(errors)})")

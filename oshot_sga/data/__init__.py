@@ -1,6 +1,7 @@
 """Data sets by name or by path, as Detectron2 records, and their pictures."""
 
 from oshot_sga.data.catalog import (
+    list_dataset,
     list_pictures,
     load_dataset,
     register_benchmarks,
@@ -15,6 +16,7 @@ __all__ = [
     "Dataset",
     "Problem",
     "check_pictures",
+    "list_dataset",
     "list_pictures",
     "load_dataset",
     "match_classes",

@@ -11,13 +11,13 @@ from difflib import get_close_matches
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from oshot_sga.data.benchmarks import BENCHMARKS
-from oshot_sga.data.dataset import Dataset, build_dataset
+from oshot_sga.data.dataset import Dataset, build_dataset, unread_dataset
 from oshot_sga.data.formats.coco import read_coco
-from oshot_sga.data.formats.folder import expand_home, read_folder
+from oshot_sga.data.formats.folder import expand_home, read_file, read_folder
 from oshot_sga.data.formats.registered import read_registered
 from oshot_sga.data.formats.voc import describe_splits, is_voc, read_voc
 from oshot_sga.data.formats.yolo import read_yolo
-from oshot_sga.data.listing import Entry, Listing
+from oshot_sga.data.listing import Listing
 from oshot_sga.data.subsets import take_subset
 from oshot_sga.utils.errors import UserError
 
@@ -64,7 +64,7 @@ def _read_path(given: str, part: str | None, labels: bool) -> Listing:
         return read_yolo(path, part, labels)
     if part is not None or path.suffix.lower() in (".txt", ".xml", ".csv", ".zip", ".tar"):
         raise UserError(f"{path} is not a data set. {_FORMS}")
-    return Listing([Entry(given, given)])
+    return read_file(given)
 
 
 def _resolve(spec: str, labels: bool) -> Listing | None:
@@ -96,18 +96,21 @@ def _listing(spec: str, labels: bool) -> Listing:
     return listing
 
 
-def survey_dataset(spec: str, *, labels: bool = True) -> Dataset:
+def survey_dataset(spec: str, *, labels: bool = True, masks: bool = False) -> Dataset:
     """Like `load_dataset`, but a file that cannot be read is one more of its `problems`."""
-    return build_dataset(spec, _listing(spec, labels), labels)
+    return build_dataset(spec, _listing(spec, labels), labels, masks)
 
 
-def load_dataset(spec: str, *, labels: bool = True) -> Dataset:
+def load_dataset(spec: str, *, labels: bool = True, masks: bool = False) -> Dataset:
     """Read a DATASET afresh, and log what had to be put right in it.
 
     Args:
         labels: if false, labels are not read, and the records have no `annotations`.
+        masks: if true, an annotation of a COCO or registered data set has its `segmentation`, if
+            the file has one: a list of polygons or compressed RLE, in the frame of `bbox`. One that
+            is damaged or fits no frame is then a `UserError`. If false, masks are not looked at.
     """
-    dataset = survey_dataset(spec, labels=labels)
+    dataset = survey_dataset(spec, labels=labels, masks=masks)
     if errors := [problem for problem in dataset.problems if problem.fatal]:
         which = f"all {len(errors)} such problems" if errors[1:] else "every such problem"
         raise UserError(f"{errors[0]} `oshot-sga inspect {shlex.quote(spec)}` lists {which}.")
@@ -119,10 +122,19 @@ def load_dataset(spec: str, *, labels: bool = True) -> Dataset:
     return dataset
 
 
+def list_dataset(spec: str) -> Dataset:
+    """A picture or a DATASET, without decoding any picture or needing any label to be sound.
+
+    The records have `file_name` and `image_id`. `classes` and `category_ids` are those that the
+    data set declares, if any. `problems` has one entry, never fatal, for each file that looks like
+    a picture or video but is passed over, wholly or after its first page.
+    """
+    return unread_dataset(spec, _listing(spec, labels=False))
+
+
 def list_pictures(spec: str) -> list[dict]:
-    """The `file_name` and `image_id` of a picture or of a DATASET's pictures. Opens none."""
-    entries = _listing(spec, labels=False).entries
-    return [{"file_name": entry.path, "image_id": entry.image_id} for entry in entries]
+    """The `file_name` and `image_id` of a picture or of a DATASET's pictures. Decodes none."""
+    return list_dataset(spec).records
 
 
 def register_dataset(spec: str) -> str:

@@ -73,6 +73,15 @@ def numbers(values: Iterable[Any], where: str) -> list[float]:
     return result
 
 
+def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
+    """A picture's size as a label file gives it. Tools that do not know it write 0 or -1."""
+    try:
+        size = float(width), float(height)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return size if all(1 < side < 2**31 for side in size) else None
+
+
 def flag(value: Any, where: str) -> bool:
     """A yes or no as labelling tools write it; absent means no."""
     word = str(value).strip().lower()

@@ -2,29 +2,44 @@
 
 import os
 import struct
-import warnings
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageSequence, UnidentifiedImageError
 from tqdm import tqdm
 
+from oshot_sga.data.levels import to_bytes
 from oshot_sga.utils.errors import UserError
 from oshot_sga.utils.wording import counted
 
 MAX_MEGAPIXELS = 120
 # Pillow knows more, but some of those start other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
-# HEIC and AVIF are listed so that they are reported, not passed over in silence.
-SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in "jpg jpeg jfif png webp bmp tif tiff gif ppm pgm heic avif".split()  # noqa: SIM905
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000")
+
+
+def _suffixes(names: str) -> frozenset[str]:
+    return frozenset(f".{name}" for name in names.split())
+
+
+READ_SUFFIXES = _suffixes(
+    "jpg jpeg jpe jfif jif mpo png apng webp bmp dib tif tiff gif ppm pgm pbm pnm jp2 j2k jpf jpx"
 )
-_TO_UPRIGHT = {
+# Cameras save these in place of JPEG, so a labelled data set must not pass over them in silence.
+SUFFIXES = READ_SUFFIXES | _suffixes("heic heif hif avif jxl")
+OTHER_PICTURE_SUFFIXES = _suffixes(
+    "dng cr2 cr3 nef arw orf raf rw2 pef srw raw exr hdr pfm pam tga pcx psd svg ico dcm fits jxr"
+)
+VIDEO_SUFFIXES = _suffixes(
+    "mp4 m4v mov avi mkv webm mpg mpeg wmv flv mts m2ts ts 3gp ogv mxf mjpg mjpeg h264 h265 hevc"
+)
+# `ImageOps.exif_transpose` fails on damaged EXIF, and cannot tell the turn from a header alone.
+TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -47,47 +62,66 @@ class Frame(NamedTuple):
 
 
 @contextmanager
-def _open(path: str | Path) -> Iterator[Image.Image]:
+def open_picture(path: str | Path) -> Iterator[ImageFile.ImageFile]:
     """The picture, not yet decoded. A failure here or in the body becomes a `UserError`."""
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise UserError(f"{path}: there is no such picture.")
     try:
-        with warnings.catch_warnings():
-            # Pillow warns of odd metadata that we do not use, and of sizes within our limit.
-            warnings.simplefilter("ignore")
-            with Image.open(path, formats=_FORMATS) as image:
-                if image.width * image.height > MAX_MEGAPIXELS * 10**6:
-                    raise Image.DecompressionBombError
-                yield image
+        # Given a name, Pillow maps an uncompressed TIFF into memory, and shears a turned one.
+        with Path(path).open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_MEGAPIXELS * 10**6:
+                raise Image.DecompressionBombError
+            yield image
     except Image.DecompressionBombError:
         raise UserError(
             f"{path}: larger than the limit of {MAX_MEGAPIXELS} megapixels. Shrink or tile it."
         ) from None
     except UnidentifiedImageError:
         raise UserError(
-            f"{path}: not a readable JPEG, PNG, WebP, BMP, TIFF, GIF or PPM picture. "
+            f"{path}: not a readable JPEG, JPEG 2000, PNG, WebP, BMP, TIFF, GIF or PPM picture. "
             "Convert, replace or remove it."
         ) from None
     except Exception as error:  # Pillow's decoders raise nearly every kind on damaged data.
         raise UserError(f"{path}: cannot be decoded ({error}). Replace or remove it.") from None
 
 
-def _orientation(image: Image.Image) -> int:
-    if image.format == "TIFF":  # Pillow turns these itself.
-        return 1
+def exif_tag(image: Image.Image, tag: int) -> object:
+    """A tag's value from the header, or None."""
     try:
-        # PNG's own `getexif` decodes the whole picture.
-        value = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        return Image.Image.getexif(image).get(tag)  # PNG's own `getexif` decodes the picture
     except (SyntaxError, ValueError, struct.error):  # Viewers pass over damaged EXIF too.
-        return 1
-    return int(value) if value in _TO_UPRIGHT else 1
+        return None
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _orientation(image: Image.Image) -> int:
+    value = exif_tag(image, ExifTags.Base.Orientation)
+    return next((known for known in TO_UPRIGHT if known == value), 1)
+
+
+def _low_bytes(image: ImageFile.ImageFile, path: str | Path) -> np.ndarray | None:
+    """What Pillow drops of 16-bit colour: it keeps them if it is told the other byte order."""
+    swapped = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B"}
+    swapped["RGB;16N"] = swapped["RGB;16L" if sys.byteorder == "little" else "RGB;16B"]
+    tiles = []
+    for tile in image.tile:
+        mode, *others = tile.args if isinstance(tile.args, tuple) else [tile.args]
+        if not isinstance(mode, str) or mode not in swapped:
+            return None
+        tiles.append(tile._replace(args=(swapped[mode], *others) if others else swapped[mode]))
+    if not tiles:
+        return None
+    with open_picture(path) as again:
+        again.tile = tiles
+        return np.asarray(again)
+
+
+def _to_rgb(file: ImageFile.ImageFile, path: str | Path) -> Image.Image:
+    image: Image.Image = file
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to white.
-        white = 1.0 if image.mode == "F" else 65535
-        levels = np.nan_to_num(np.asarray(image, np.float32)) * (255 / white)
-        image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+        white = 1 if image.mode == "F" else 65535
+        image = Image.fromarray(to_bytes(np.asarray(image, np.float32), white))
+    elif (low := _low_bytes(file, path)) is not None:
+        image = Image.fromarray(to_bytes(np.asarray(image, np.float32) * 256 + low, 65535))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -95,21 +129,38 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 def read_frame(path: str | Path) -> Frame:
     """A picture's size and orientation, from its header alone."""
-    with _open(path) as image:
-        return Frame(image.size, _orientation(image))
+    with open_picture(path) as image:
+        frame = Frame(image.size, _orientation(image))
+        # Of a TIFF, Pillow gives the upright size.
+        return frame._replace(stored=frame.upright) if image.format == "TIFF" else frame
 
 
 def read_picture(path: str | Path) -> np.ndarray:
     """The picture as (height, width, 3) RGB bytes."""
-    with _open(path) as image:
-        turn = _TO_UPRIGHT.get(_orientation(image))
-        rgb = _to_rgb(image)
+    with open_picture(path) as image:
+        # Pillow turns a TIFF itself.
+        turn = None if image.format == "TIFF" else TO_UPRIGHT.get(_orientation(image))
+        rgb = _to_rgb(image, path)
         return np.array(rgb if turn is None else rgb.transpose(turn))
+
+
+def has_later_pages(path: str | Path) -> bool:
+    """Whether a TIFF or an animation holds more than the picture that is read. Decodes none."""
+    with suppress(UserError), open_picture(path) as image:
+        if image.format == "TIFF":
+            pages = islice(ImageSequence.Iterator(image), 1, None)
+            # Odd kinds are smaller copies of a page.
+            return any(
+                exif_tag(page, ExifTags.Base.NewSubfileType) not in (1, 3, 5) for page in pages
+            )
+        # A phone's JPEG holds previews and depth maps as further pictures.
+        return image.format != "MPO" and getattr(image, "is_animated", False)
+    return False
 
 
 def read_id_map(path: str | Path) -> np.ndarray:
     """The (height, width) integers of a picture that holds labels."""
-    with _open(path) as image:
+    with open_picture(path) as image:
         return np.asarray(image).reshape(image.height, image.width)
 
 
@@ -127,7 +178,7 @@ def read_record(record: dict) -> np.ndarray:
 
 def _decoding_error(path: str) -> str | None:
     try:
-        with _open(path) as image:
+        with open_picture(path) as image:
             image.draft(None, (1, 1))  # JPEG then decodes at an eighth of the size
             image.load()
     except UserError as error:
@@ -138,8 +189,7 @@ def _decoding_error(path: str) -> str | None:
 def broken_pictures(records: Sequence[dict]) -> dict[str, str]:
     """The file name of each picture that does not decode, with a message that says why."""
     paths = list(dict.fromkeys(record["file_name"] for record in records))
-    # The threads restore the warning filters in any order; this puts them right at the end.
-    with warnings.catch_warnings(), ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(4) as pool:
         errors = pool.map(_decoding_error, paths)
         bar = tqdm(errors, "Checking pictures", len(paths), leave=False, delay=3, disable=None)
         return {path: error for error, path in zip(bar, paths, strict=True) if error}

@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from oshot_sga.data.dataset import Dataset
 from oshot_sga.data.drawing import draw_boxes
+from oshot_sga.data.fonts import legible
 from oshot_sga.data.pictures import read_record
 
 _COUNT, _COLUMNS = 24, 6
@@ -29,7 +30,9 @@ def _tile(record: dict, classes: list[str]) -> Image.Image:
     drawn = draw_boxes(small, boxes, [_label(annotation, classes) for annotation in annotations])
     tile = Image.new("RGB", (_TILE, _TILE + _CAPTION), "white")
     tile.paste(drawn, (0, _TILE - drawn.height))
-    ImageDraw.Draw(tile).text((0, _TILE + 2), ascii(str(record["image_id"]))[1:-1][-55:], "black")
+    caption, font = legible(str(record["image_id"]), 11)
+    left = min(0, _TILE - font.getlength(caption))  # of a long id, the end says most
+    ImageDraw.Draw(tile).text((left, _TILE + 2), caption, "black", font)
     return ImageOps.expand(tile, _GAP // 2, "white")
 
 

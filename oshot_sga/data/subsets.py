@@ -30,5 +30,6 @@ def take_subset(listing: Listing, suffix: str, spec: str) -> Listing:
     return replace(
         listing,
         entries=[entry for entry in listing.entries if entry.image_id in chosen],
+        skipped=(),
         left_out=[*listing.left_out, *(e for e in listing.entries if e.image_id not in chosen)],
     )

@@ -58,3 +58,14 @@ def test_a_mistake_is_one_message(tmp_path, capsys):
         assert main(["inspect", *arguments]) == 2
         out, err = capsys.readouterr()
         assert (out, err.count("\n")) == ("", 1)
+
+
+def test_a_sheet_replaces_a_sheet_but_no_other_file(tmp_path, capsys):
+    folder, picture = write_folder(tmp_path), tmp_path / "000001.jpg"
+    for _ in range(2):
+        assert main(["inspect", folder, "--sheet", str(tmp_path / "sheet.jpg")]) == 0
+        assert "2 readable pictures" in capsys.readouterr().out
+    before = picture.read_bytes()
+    assert main(["inspect", folder, "--sheet", str(picture)]) == 2
+    assert "did not draw it" in capsys.readouterr().err
+    assert picture.read_bytes() == before

@@ -43,7 +43,8 @@ def test_corners_are_one_based_and_inclusive(tmp_path):
     [
         (voc_xml(SCENES["000001"], size=None), "utf-8"),
         (voc_xml(SCENES["000001"], size=(0, 0)), "utf-8"),
-        (voc_xml(SCENES["000001"], size=(640, 480)), "utf-8"),
+        (voc_xml(SCENES["000001"], size=(96, 128)), "utf-8"),
+        (voc_xml(SCENES["000001"], size=(-1, -1)), "utf-8"),
         (FIRST.replace(">dog<", ">\r\n  DOG <").replace(">11<", "> 11.0 <"), "utf-8-sig"),
         (FIRST.replace(">0<", ">false<"), "utf-8"),
         ('<?xml version="1.0" encoding="ISO-8859-1"?><!-- é -->' + FIRST, "latin-1"),

@@ -1,15 +1,17 @@
 """COCO's JSON, as the official files and the labelling tools have it."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from oshot_sga.data.formats.folder import expand_home
-from oshot_sga.data.listing import Box, Entry, Labels, Listing, from_xywh
-from oshot_sga.data.parsing import flag, numbers, read_json
+from oshot_sga.data.listing import Box, Entry, Labels, Listing, around_rotated, from_xywh
+from oshot_sga.data.parsing import flag, numbers, read_json, stated_size
 from oshot_sga.utils.errors import UserError
 
 
@@ -74,31 +76,45 @@ def _picture_folder(file: Path, given: str | None, names: list[str]) -> Path:
     return folders[found.index(max(found))]
 
 
+def _read_box(annotation: dict, name: str, where: str) -> Box:
+    bbox, mode = annotation.get("bbox"), annotation.get("bbox_mode", 1)
+    if not isinstance(bbox, list) or len(bbox) != 4:
+        raise UserError(f'{where} has no "bbox" of [x, y, width, height]. Fix or remove it.')
+    if mode not in (0, 1):  # Detectron2's XYXY_ABS and XYWH_ABS
+        raise UserError(f'{where} has the "bbox_mode" {mode!r:.40}. Give [x, y, width, height].')
+    a, b, c, d = numbers(bbox, where)
+    corners = from_xywh(a, b, c, d) if mode else (a, b, c, d)
+    if c and d and max(corners[2:]) <= 1:
+        raise UserError(f'{where} has fractions in its "bbox". Give it in pixels.')
+    attributes = annotation.get("attributes")  # CVAT's
+    fields = attributes | annotation if isinstance(attributes, dict) else annotation
+    mask = annotation.get("segmentation") or None
+    if fields.get("rotation") and not mask:  # the box of a mask is already the one around it
+        corners = around_rotated(corners, *numbers([fields["rotation"]], f'{where}: "rotation"'))
+    crowd = flag(annotation.get("iscrowd"), f'{where}: "iscrowd"')
+    # Converters from VOC write its difficult objects as one of these.
+    difficult = any(
+        flag(fields[k], f'{where}: "{k}"') for k in ("difficult", "ignore") if k in fields
+    )
+    return Box(name, corners, crowd, difficult and not crowd, mask)
+
+
 def _read_labels(file: Path, image: dict, annotations: list[dict], names: dict[str, str]) -> Labels:
     boxes = []
     for annotation in annotations:
         where = f"{file}: annotation {annotation.get('id', '')} of {image['file_name']}"
-        bbox, category = annotation.get("bbox"), _key(annotation["category_id"])
-        if not isinstance(bbox, list) or len(bbox) != 4:
-            raise UserError(f'{where} has no "bbox" of [x, y, width, height]. Fix or remove it.')
+        category = _key(annotation["category_id"])
         if category not in names:
             raise UserError(f'{where} has the category {category}, which "categories" lacks.')
-        x, y, width, height = numbers(bbox, where)
-        if width and height and max(x + width, y + height) <= 1:
-            raise UserError(f'{where} has fractions in its "bbox". Give it in pixels.')
-        crowd = flag(annotation.get("iscrowd"), f'{where}: "iscrowd"')
-        boxes.append(Box(names[category], from_xywh(x, y, width, height), crowd))
-    try:
-        size = float(image["width"]), float(image["height"])
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return Labels(file, boxes)
-    return Labels(file, boxes, size if all(size) else None)
+        boxes.append(_read_box(annotation, names[category], where))
+    return Labels(file, boxes, stated_size(image.get("width"), image.get("height")))
 
 
-def _class_names(content: dict, annotations: list[dict], file: Path) -> dict[str, str]:
+def _class_names(content: dict, file: Path) -> dict[str, str]:
     """Names by category id, in the order of the ids, as Detectron2 has them."""
     categories = _by_id(_section(content, "categories", ("id", "name"), file), "name", file)
-    used = {_key(annotation["category_id"]) for annotation in annotations}
+    annotations = content["annotations"] if isinstance(content.get("annotations"), list) else []
+    used = {_key(each.get("category_id")) for each in annotations if isinstance(each, dict)}
     # Roboflow adds the project itself as a category without objects, the parent of the others.
     parents = {str(category.get("supercategory")) for category in categories.values()}
     return {
@@ -106,6 +122,14 @@ def _class_names(content: dict, annotations: list[dict], file: Path) -> dict[str
         for key, category in sorted(categories.items(), key=lambda item: item[0].zfill(20))
         if key in used or category.get("supercategory") != "none" or category["name"] not in parents
     }
+
+
+def _listing(entries: dict[str, Entry], classes: dict[str, str]) -> Listing:
+    ids: dict[str, int] = {}
+    if all(re.fullmatch("-?[0-9]{1,18}", key) for key in classes):
+        for key, name in classes.items():
+            ids.setdefault(name, int(key))
+    return Listing(list(entries.values()), list(classes.values()), category_ids=ids)
 
 
 def read_coco(file: Path, picture_folder: str | None, labels: bool) -> Listing:
@@ -126,10 +150,12 @@ def read_coco(file: Path, picture_folder: str | None, labels: bool) -> Listing:
             raise UserError(f"{file}: {owner} and {name} both lead to {path}. Check the folder.")
         entries[key] = Entry(image["id"], path)
     if not labels or "annotations" not in content:
-        return Listing(list(entries.values()))
+        with suppress(UserError):  # pictures need no classes
+            return _listing(entries, _class_names(content, file))
+        return _listing(entries, {})
 
     annotations = _section(content, "annotations", ("image_id", "category_id"), file)
-    classes = _class_names(content, annotations, file)
+    classes = _class_names(content, file)
     of_image = defaultdict(list)
     for annotation in annotations:
         of_image[_key(annotation["image_id"])].append(annotation)
@@ -141,4 +167,4 @@ def read_coco(file: Path, picture_folder: str | None, labels: bool) -> Listing:
     for key, image in images.items():
         read_labels = partial(_read_labels, file, image, of_image[key], classes)
         entries[key] = entries[key]._replace(read_labels=read_labels)
-    return Listing(list(entries.values()), list(classes.values()))
+    return _listing(entries, classes)

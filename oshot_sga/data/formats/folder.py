@@ -1,14 +1,25 @@
 """A folder of pictures without labels, and finding files in a folder by their ids."""
 
+import logging
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from oshot_sga.data.drawing import is_drawing
 from oshot_sga.data.listing import Entry, Listing
-from oshot_sga.data.pictures import SUFFIXES
+from oshot_sga.data.pictures import (
+    OTHER_PICTURE_SUFFIXES,
+    READ_SUFFIXES,
+    SUFFIXES,
+    VIDEO_SUFFIXES,
+    has_later_pages,
+)
 from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.wording import counted
+
+logger = logging.getLogger(__name__)
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
@@ -76,5 +87,41 @@ class FileIndex:
         return f"{self.root}/{found[0]}" if found else None
 
 
+def find_drawings(root: Path, paths: Sequence[str]) -> set[str]:
+    """Those of `paths` that one of our commands drew, which are never input."""
+    drawings = set(filter(is_drawing, paths))
+    if drawings:
+        logger.info("%s: left out %s that oshot-sga made", root, counted(len(drawings), "drawing"))
+    return drawings
+
+
+def _later_pages(paths: Sequence[str]) -> list[tuple[str, str]]:
+    return [
+        (path, "only its first page or frame is read") for path in paths if has_later_pages(path)
+    ]
+
+
+def read_file(path: str) -> Listing:
+    return Listing([Entry(path, path)], skipped=_later_pages([path]))
+
+
 def read_folder(root: Path) -> Listing:
-    return Listing([Entry(name, str(root / name)) for name in walk(root)])
+    entries, skipped = [], []
+    for name in walk(root, SUFFIXES | OTHER_PICTURE_SUFFIXES | VIDEO_SUFFIXES):
+        path = root / name
+        if path.suffix.lower() in READ_SUFFIXES:
+            entries.append(Entry(name, str(path)))
+        elif path.suffix.lower() in VIDEO_SUFFIXES:
+            skipped.append((str(path), "a video is not read; save its frames as pictures"))
+        else:
+            skipped.append((str(path), "this kind of picture is not read; save it as JPEG or PNG"))
+    drawings = find_drawings(root, [entry.path for entry in entries])
+    entries = [entry for entry in entries if entry.path not in drawings]
+    if drawings and not entries:
+        raise UserError(
+            f"{root}: its only pictures are drawings that oshot-sga made, with boxes on them. "
+            "Give the folder of the originals."
+        )
+    if skipped and not entries:
+        raise UserError(f"{root}: there are no pictures in it to read. {': '.join(skipped[0])}.")
+    return Listing(entries, skipped=skipped + _later_pages([entry.path for entry in entries]))

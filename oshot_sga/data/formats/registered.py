@@ -10,7 +10,7 @@ from detectron2.structures import BoxMode
 
 from oshot_sga.data.formats.voc import read_voc
 from oshot_sga.data.listing import Box, Entry, Labels, Listing
-from oshot_sga.data.parsing import numbers
+from oshot_sga.data.parsing import numbers, stated_size
 from oshot_sga.utils.errors import UserError
 
 
@@ -30,9 +30,9 @@ def _read_labels(name: str, record: dict, classes: Sequence[str]) -> Labels:
         x0, y0, x1, y1 = BoxMode.convert(np.array([values]), BoxMode(mode), BoxMode.XYXY_ABS)[0]
         crowd, difficult = (bool(annotation.get(key)) for key in ("iscrowd", "difficult"))
         corners = float(x0), float(y0), float(x1), float(y1)
-        boxes.append(Box(classes[int(index)], corners, crowd, difficult))
-    stated = "width" in record and "height" in record
-    return Labels(name, boxes, (record["width"], record["height"]) if stated else None)
+        mask = annotation.get("segmentation")
+        boxes.append(Box(classes[int(index)], corners, crowd, difficult, mask))
+    return Labels(name, boxes, stated_size(record.get("width"), record.get("height")))
 
 
 def read_registered(name: str) -> Listing:
@@ -60,4 +60,8 @@ def read_registered(name: str) -> Listing:
             raise UserError(f"{name}: two records have the image_id {image_id}. Give each its own.")
         read_labels = partial(_read_labels, name, record, classes) if labelled else None
         entries[str(image_id)] = Entry(image_id, path, read_labels)
-    return Listing(list(entries.values()), classes)
+    ids: dict[str, int] = {}
+    for id_, index in metadata.get("thing_dataset_id_to_contiguous_id", {}).items():
+        if isinstance(id_, int | np.integer) and index in range(len(classes)):
+            ids.setdefault(classes[index], int(id_))
+    return Listing(list(entries.values()), classes, category_ids=ids)

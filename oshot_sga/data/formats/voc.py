@@ -7,8 +7,8 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from oshot_sga.data.formats.folder import FileIndex, walk, without_suffix
-from oshot_sga.data.listing import Box, Entry, Labels, Listing, Size
-from oshot_sga.data.parsing import flag, numbers, read_lines, read_xml
+from oshot_sga.data.listing import Box, Entry, Labels, Listing
+from oshot_sga.data.parsing import flag, numbers, read_lines, read_xml, stated_size
 from oshot_sga.utils.errors import UserError
 
 _SPLIT_FOLDERS = ("Annotations", "ImageSets", "ImageSets/Main")  # the last wins
@@ -34,14 +34,6 @@ def _read_box(element: Element, where: str) -> Box:
     return Box(name, (x0, y0, x1, y1), difficult=difficult)
 
 
-def _stated_size(annotation: Element) -> Size | None:
-    try:
-        width, height = (float(annotation.findtext(f"size/{s}", "")) for s in ("width", "height"))
-    except ValueError:
-        return None
-    return (width, height) if width and height else None
-
-
 def _read_labels(files: FileIndex, name: str, required: bool) -> Labels:
     file = files.find(name) or files.find(without_suffix(name))
     if file is None:
@@ -54,7 +46,8 @@ def _read_labels(files: FileIndex, name: str, required: bool) -> Labels:
         raise UserError(f"{file}: starts with <{annotation.tag}>, not Pascal VOC's <annotation>.")
     objects = enumerate(annotation.findall("object"), 1)
     boxes = [_read_box(element, f"{file}: object {number}") for number, element in objects]
-    return Labels(file, boxes, _stated_size(annotation))
+    size = stated_size(annotation.findtext("size/width"), annotation.findtext("size/height"))
+    return Labels(file, boxes, size)
 
 
 def _read_split(file: Path, pictures: FileIndex) -> dict[str, str]:

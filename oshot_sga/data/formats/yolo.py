@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -95,6 +96,11 @@ def _pictures(file: Path, content: dict, split: str) -> list[tuple[str, str]]:
     return [(name, path) for path, name in pictures.items()]
 
 
+def _listing(entries: list[Entry], names: dict[float, str]) -> Listing:
+    ids = {name: int(number) for number, name in sorted(names.items(), reverse=True)}
+    return Listing(entries, list(names.values()), category_ids=dict(reversed(ids.items())))
+
+
 def read_yolo(file: Path, split: str | None, labels: bool) -> Listing:
     content = read_yaml(file)
     keys = content if isinstance(content, dict) else ()
@@ -114,10 +120,12 @@ def read_yolo(file: Path, split: str | None, labels: bool) -> Listing:
     ]
     files = [_label_file(entry.path) for entry in entries] if labels else []
     if not any(map(os.path.lexists, files)):
+        with suppress(UserError):  # pictures need no classes
+            return _listing(entries, _class_names(content, file))
         return Listing(entries)
     names = _class_names(content, file)
     read = partial(_read_labels, names=names, has_keypoints="kpt_shape" in content)
     entries = [
         e._replace(read_labels=partial(read, f)) for e, f in zip(entries, files, strict=True)
     ]
-    return Listing(entries, list(names.values()))
+    return _listing(entries, names)

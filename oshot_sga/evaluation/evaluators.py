@@ -18,7 +18,7 @@ from oshot_sga.evaluation.boxes import Detections, Entry, to_xywh
 from oshot_sga.evaluation.comparison import paired_gain
 from oshot_sga.evaluation.diagnostics import proposal_coverage, proposal_recall
 from oshot_sga.evaluation.examples import choose_examples
-from oshot_sga.evaluation.predictions import to_entries, write_predictions
+from oshot_sga.evaluation.predictions import category_ids_for, to_entries, write_predictions
 from oshot_sga.evaluation.scoring import Scorer, Scores, Synonyms
 from oshot_sga.evaluation.tide import tide_errors
 from oshot_sga.utils.errors import UserError
@@ -53,6 +53,7 @@ class _Evaluator(DatasetEvaluator, Generic[Kept]):
         self.dataset = dataset if isinstance(dataset, Dataset) else load_dataset(str(dataset))
         self.class_names = list(self.dataset.classes if class_names is None else class_names)
         self.scorer = Scorer(self.dataset, self.class_names, synonyms)
+        self.category_ids = category_ids_for(self.class_names, self.dataset, synonyms)
         self.folder = Path(output_dir, _folder_name(self.dataset.name)) if output_dir else None
         self._places = {str(each["image_id"]): i for i, each in enumerate(self.dataset.records)}
         self.reset()
@@ -90,7 +91,8 @@ class _Evaluator(DatasetEvaluator, Generic[Kept]):
         raise NotImplementedError
 
     def _entries(self, place: int, instances: Any) -> list[Entry]:
-        return to_entries(instances, self.dataset.records[place], self.class_names)
+        record = self.dataset.records[place]
+        return to_entries(instances, record, self.class_names, self.category_ids)
 
     def _detections(self, entries: Mapping[int, list[Entry]], file: str) -> list[Detections]:
         """Every picture's detections, saved first so that a failure to score loses nothing."""

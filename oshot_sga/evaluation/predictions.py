@@ -7,25 +7,49 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from detectron2.structures import Instances
 from pycocotools import mask
 
+from oshot_sga.data import Dataset, match_classes
 from oshot_sga.evaluation.boxes import Entry, to_xywh
 from oshot_sga.utils.errors import UserError
 from oshot_sga.utils.files import atomic_write
 
 
+def category_ids_for(
+    class_names: Sequence[str], dataset: Dataset, synonyms: Sequence[Sequence[str]] = ()
+) -> list[int]:
+    """The `category_id` to write for each of a model's classes.
+
+    It is the data set's own id for that class, and one above all of those for a class that the
+    data set lacks. If the data set has no ids, it is the class's index in the model.
+    """
+    own = list(dataset.category_ids.values())
+    places = match_classes(class_names, list(dataset.category_ids), synonyms)
+    spare = max(own, default=-1) + 1
+    return [spare + index if at is None else own[at] for index, at in enumerate(places)]
+
+
 def to_entries(
-    instances: Instances, record: Mapping[str, Any], class_names: Sequence[str]
+    instances: Instances,
+    record: Mapping[str, Any],
+    class_names: Sequence[str],
+    category_ids: Sequence[int] | None = None,
 ) -> list[Entry]:
-    """The entries of a predictions file for one picture's detections."""
+    """The entries of a predictions file for one picture's detections, with any masks and keypoints.
+
+    Args:
+        record: has the picture's `image_id` and `file_name`.
+        category_ids: one for each of `class_names`, from `category_ids_for`. Indices by default.
+    """
     boxes = to_xywh(instances.pred_boxes.tensor.tolist()).tolist()
     classes, scores = instances.pred_classes.tolist(), instances.scores.tolist()
     entries = [
         {
             "image_id": record["image_id"],
             "file_name": str(record["file_name"]),
-            "category_id": class_id,
+            "category_id": class_id if category_ids is None else category_ids[class_id],
             "category_name": class_names[class_id],
             "bbox": box,
             "score": score,
@@ -36,6 +60,11 @@ def to_entries(
         for entry, pixels in zip(entries, instances.pred_masks.cpu().numpy(), strict=True):
             runs = mask.encode(np.asfortranarray(pixels, np.uint8))
             entry["segmentation"] = {"size": runs["size"], "counts": runs["counts"].decode()}
+    if instances.has("pred_keypoints"):
+        # COCO gives a keypoint as a pixel's index, and Detectron2 as its centre.
+        keypoints = instances.pred_keypoints.cpu().float() - torch.tensor([0.5, 0.5, 0])
+        for entry, points in zip(entries, keypoints.flatten(1).tolist(), strict=True):
+            entry["keypoints"] = points
     return entries
 
 

@@ -32,7 +32,7 @@ class Scorer:
         if not shared:
             raise no_common_class("The model", class_names, dataset)
         self.unmatched = {
-            "model": [name for name in class_names if name not in self.class_ids],
+            "model": [name for name in dict.fromkeys(class_names) if name not in self.class_ids],
             "dataset": [name for i, name in enumerate(dataset.classes) if i not in shared],
         }
         self.truth = [Objects.from_record(record, shared) for record in dataset.records]

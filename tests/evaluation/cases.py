@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from detectron2.structures import Boxes, Instances
 from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 from oshot_sga.data import Dataset
 from oshot_sga.evaluation import RunEvaluator
@@ -78,11 +80,11 @@ def random_case(seed, pictures=30, skill=0.7, crowd=0.0, difficult=0.0):
     return truth, entries
 
 
-def coco_of(truth, file_names=None):
+def coco_of(truth, file_names=None, ids=(0, 1, 2)):
     annotations = [
         {
             "image_id": i,
-            "category_id": CLASSES.index(each["name"]),
+            "category_id": ids[CLASSES.index(each["name"])],
             "bbox": each["box"],
             "area": each["box"][2] * each["box"][3],
             "iscrowd": each["iscrowd"],
@@ -98,18 +100,26 @@ def coco_of(truth, file_names=None):
             for i, name in enumerate(names)
         ],
         "annotations": [{"id": i + 1, **each} for i, each in enumerate(annotations)],
-        "categories": [{"id": i, "name": name} for i, name in enumerate(CLASSES)],
+        "categories": [{"id": i, "name": name} for i, name in zip(ids, CLASSES, strict=True)],
     }
 
 
-def write_coco(folder, truth, file_names=None):
-    coco = coco_of(truth, file_names)
+def write_coco(folder, truth, file_names=None, ids=(0, 1, 2)):
+    coco = coco_of(truth, file_names, ids)
     for image in coco["images"]:
         path = folder / image["file_name"]
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (SIDE, SIDE), "lightblue").save(path)
     (folder / "labels.json").write_text(json.dumps(coco))
     return f"{folder / 'labels.json'}@{folder}"
+
+
+def pycocotools_ap(labels, predictions, kind="bbox"):
+    """AP and AP50 as COCO's own tools give them for two files."""
+    coco = COCO(str(labels))
+    run = COCOeval(coco, coco.loadRes(str(predictions)), kind)
+    run.evaluate(), run.accumulate(), run.summarize()
+    return (100 * run.stats[:2]).tolist()
 
 
 def instances_of(entries, class_names=CLASSES):

@@ -8,12 +8,19 @@ import numpy as np
 import pytest
 import torch
 from detectron2.evaluation import DatasetEvaluators
+from detectron2.evaluation.coco_evaluation import instances_to_coco_json
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 from PIL import Image
 from pycocotools import mask
 
-from oshot_sga.evaluation import CrossDomainEvaluator, RunEvaluator, TIDEEvaluator, to_entries
+from oshot_sga.evaluation import (
+    CrossDomainEvaluator,
+    RunEvaluator,
+    TIDEEvaluator,
+    category_ids_for,
+    to_entries,
+)
 from oshot_sga.utils.errors import UserError
 from tests.evaluation.cases import (
     CLASSES,
@@ -26,6 +33,7 @@ from tests.evaluation.cases import (
     instances_of,
     outputs_of,
     perfect,
+    pycocotools_ap,
     random_case,
     thing,
     write_coco,
@@ -127,6 +135,36 @@ def test_entries_carry_names_and_masks():
     assert np.array_equal(mask.decode(entry.pop("segmentation")), instances.pred_masks[0])
     expected = {"image_id": "a", "file_name": "x/a.jpg", "category_id": 1}
     assert entry == expected | found("dog", A, 0.5)
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_keypoints_are_written_as_detectron2_writes_them(count):
+    instances = instances_of([found("dog", A), found("cat", B)])
+    instances.pred_keypoints = torch.arange(2 * 17 * 3.0).view(2, 17, 3)
+    instances = instances[:count]
+    entries = to_entries(instances, {"image_id": 1, "file_name": "a.jpg"}, CLASSES)
+    expected = instances_to_coco_json(instances, 1)  # second, so a change to them would show
+    assert [each["keypoints"] for each in entries] == [each["keypoints"] for each in expected]
+
+
+def test_pycocotools_scores_the_written_file_as_we_do(tmp_path):
+    truth, entries = random_case(0, pictures=12)
+    spec = write_coco(tmp_path, truth, ids=(3, 1, 7))
+    names = ["N/A", "bus", "N/A", "horse", "hound", "Cat"]
+    renamed = {"cat": "Cat", "dog": "hound", "bus": "bus"}
+    evaluator = CrossDomainEvaluator(spec, names, synonyms=[("dog", "hound")], output_dir=tmp_path)
+    for i, own in enumerate(entries):
+        own = [each | {"category_name": renamed[each["category_name"]]} for each in own]
+        own += [found("horse", A, 1), found("N/A", B, 1)]
+        evaluator.process([{"image_id": i}], [{"instances": instances_of(own, names)}])
+    scores = evaluator.evaluate()["bbox"]
+    expected = pycocotools_ap(tmp_path / "labels.json", *tmp_path.glob("*/predictions.json"))
+    assert [scores["AP"], scores["AP50_101point"]] == pytest.approx(expected) and expected[0] > 5
+    assert evaluator.scorer.unmatched["model"] == ["N/A", "horse"]
+
+
+def test_without_category_ids_the_models_indices_are_written():
+    assert category_ids_for(["N/A", "bus", "N/A", "cat"], dataset_of(TRUTH)) == [0, 1, 2, 3]
 
 
 def test_importing_loads_no_heavy_library():

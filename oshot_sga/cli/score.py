@@ -4,15 +4,18 @@ import json
 import logging
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 from statistics import fmean
 
-from oshot_sga.data import Dataset, list_pictures, load_dataset, match_classes
+from oshot_sga.data import Dataset, list_pictures, load_dataset
 from oshot_sga.evaluation.boxes import Entry
 from oshot_sga.evaluation.comparison import compare
 from oshot_sga.evaluation.joining import join
+from oshot_sga.evaluation.masks import has_masks
 from oshot_sga.evaluation.matching import Match
-from oshot_sga.evaluation.predictions import read_predictions
+from oshot_sga.evaluation.predictions import checked_mask, name_categories, read_predictions
 from oshot_sga.evaluation.scoring import Scorer, Scores, Synonyms, no_common_class, require_labels
 from oshot_sga.evaluation.text import format_comparison, format_scores
 from oshot_sga.utils.errors import UserError
@@ -20,13 +23,21 @@ from oshot_sga.utils.wording import counted
 
 logger = logging.getLogger(__name__)
 
+_identity = itemgetter("image_id", "file_name")
+
 
 def run(args: Namespace) -> None:
     synonyms = [group.split(",") for group in args.synonyms]
-    dataset = load_dataset(args.dataset)
+    paths = [Path(path) for path in args.predictions]
+    contents = [read_predictions(path) for path in paths]
+    masks = any(entry.get("segmentation") for entries in contents for entry in entries)
+    dataset = load_dataset(args.dataset, masks=masks)
     require_labels(dataset)
+    whole = _whole(dataset)
     # Every file is checked before any is scored.
-    files = [_read(Path(path), dataset, synonyms) for path in args.predictions]
+    files = [
+        _prepare(*file, dataset, whole, synonyms) for file in zip(paths, contents, strict=True)
+    ]
 
     results: list[Scores] = []
     base: list[Match] = []
@@ -47,37 +58,64 @@ def run(args: Namespace) -> None:
         print(_format(dataset, results))
 
 
-def _read(path: Path, dataset: Dataset, synonyms: Synonyms) -> tuple[Scorer, list[list[Entry]]]:
-    entries = read_predictions(path)
-    joined = join(entries, dataset.records)
-    kept = sum(map(len, joined))
-    if entries and not kept and not _outside_subset(entries, dataset):
-        raise UserError(
-            f"{path}: no image_id or file_name matches a picture of {dataset.name}. The file has "
-            f"ids such as {entries[0]['image_id']!r}, and the data set such as "
-            f"{dataset.records[0]['image_id']!r}. Give the data set that they were made on."
-        )
-    if kept < len(entries):
+def _prepare(
+    path: Path, entries: list[Entry], dataset: Dataset, whole: Sequence[dict], synonyms: Synonyms
+) -> tuple[Scorer, list[list[Entry]]]:
+    name_categories(entries, path, dataset)
+    names = sorted({entry["category_name"] for entry in entries})
+    # A file does not say which classes its model had, and finding none of a class is a failure.
+    scorer = Scorer(dataset, list(dict.fromkeys([*dataset.classes, *names])), synonyms)
+    try:
+        joined = _join(entries, dataset, whole)
+        if has_masks(scorer.truth):
+            _check_masks(joined, dataset)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    if names and not any(name in scorer.class_ids for name in names):
+        raise no_common_class(str(path), names, dataset)
+
+    left_out, bare = len(entries) - sum(map(len, joined)), sum(not own for own in joined)
+    if left_out:
         logger.warning(
-            f"{path}: left out {len(entries) - kept:,} detections on pictures that "
+            f"{path}: left out {left_out:,} detections on pictures that "
             f"{dataset.name} does not have"
         )
-    if 2 * (bare := sum(not own for own in joined)) > len(joined):
+    if 2 * bare > len(joined) or (bare and left_out):
         logger.warning(f"{path} has no detection on {bare} of the {len(joined)} pictures")
-    names = sorted({entry["category_name"] for entry in entries})
-    if names and all(i is None for i in match_classes(names, dataset.classes, synonyms)):
-        raise no_common_class(str(path), names, dataset)
-    # A file does not say which classes its model had, and finding none of a class is a failure.
-    return Scorer(dataset, list(dict.fromkeys([*dataset.classes, *names])), synonyms), joined
+    return scorer, joined
 
 
-def _outside_subset(entries: Sequence[Entry], dataset: Dataset) -> bool:
-    """Whether these belong to the set that `dataset` was cut from, and just found nothing in it."""
-    whole = dataset.name.rpartition("#")[0]
-    try:
-        return any(join(entries, list_pictures(whole)))
-    except UserError:  # it is no subset
-        return False
+def _whole(dataset: Dataset) -> Sequence[dict]:
+    """The pictures of the set that `dataset` is a subset of; its own if it is none."""
+    pictures, spec = dataset.records, dataset.name
+    while spec := spec.rpartition("#")[0]:
+        with suppress(UserError):  # the # was part of a path
+            larger = list_pictures(spec)
+            if set(map(_identity, pictures)) <= set(map(_identity, larger)):
+                pictures = larger
+    return pictures
+
+
+def _join(entries: Sequence[Entry], dataset: Dataset, whole: Sequence[dict]) -> list[list[Entry]]:
+    """Joins with the whole set, so that no entry passes for a namesake inside a subset."""
+    joined = dict(zip(map(_identity, whole), join(entries, whole), strict=True))
+    if entries and not any(joined.values()):
+        ours = dataset.records[0]
+        key = "file_name" if entries[0].get("file_name") else "image_id"
+        raise UserError(
+            f"none of its pictures is in {dataset.name}. The file has {key}s such as "
+            f"{entries[0][key]!r:.200}, and the data set such as {ours[key]!r}. "
+            "Give the data set that they were made on."
+        )
+    return [joined[_identity(record)] for record in dataset.records]
+
+
+def _check_masks(joined: Sequence[Sequence[Entry]], dataset: Dataset) -> None:
+    for record, entries in zip(dataset.records, joined, strict=True):
+        size, where = (record["width"], record["height"]), f"a mask on {record['file_name']}"
+        for entry in entries:
+            if given := entry.get("segmentation"):
+                entry["segmentation"] = checked_mask(given, *size, where)
 
 
 def _warn_of_absent_classes(scores: Scores, scorer: Scorer, entries: Sequence[list[Entry]]) -> None:

@@ -18,6 +18,7 @@ class Objects(NamedTuple):
     classes: np.ndarray
     counted: np.ndarray
     crowd: np.ndarray
+    masks: np.ndarray  # each one's COCO `segmentation`, or None
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], classes: Container[int]) -> "Objects":
@@ -29,6 +30,7 @@ class Objects(NamedTuple):
             classes=np.array([each["category_id"] for each in kept], int),
             counted=~(ignored | difficult),
             crowd=ignored & ~difficult,
+            masks=_masks(kept),
         )
 
 
@@ -38,6 +40,7 @@ class Detections(NamedTuple):
     boxes: np.ndarray
     classes: np.ndarray
     scores: np.ndarray
+    masks: np.ndarray
 
     @classmethod
     def from_entries(cls, entries: Sequence[Entry], class_ids: Mapping[str, int]) -> "Detections":
@@ -47,10 +50,15 @@ class Detections(NamedTuple):
             boxes=np.array([entry["bbox"] for entry in entries], float).reshape(-1, 4),
             classes=np.array([class_ids.get(name, FOREIGN) for name in names], int),
             scores=np.array([entry["score"] for entry in entries], float),
+            masks=_masks(entries),
         )
 
     def select(self, which: np.ndarray) -> "Detections":
         return Detections(*(field[which] for field in self))
+
+
+def _masks(items: Sequence[Mapping[str, Any]]) -> np.ndarray:
+    return np.fromiter((each.get("segmentation") or None for each in items), object, len(items))
 
 
 def to_xywh(corners: np.ndarray | Sequence[Sequence[float]]) -> np.ndarray:

@@ -1,10 +1,11 @@
 """COCO's AP over IoU 0.5 to 0.95, computed by pycocotools."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
+import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -14,41 +15,69 @@ from oshot_sga.evaluation.boxes import Detections, Objects
 # IoU. That is the rule for difficult objects, which its `iscrowd` is not.
 _IN_RANGE, _OUT_OF_RANGE = 1, -1
 
+_Row = dict[str, Any]
 
-def coco_precision(truth: Sequence[Objects], detections: Sequence[Detections]) -> dict[str, float]:
-    """`AP`, and `AP50_101point`, which is what COCO's own tools call AP50."""
+
+def coco_precision(
+    truth: Sequence[Objects], detections: Sequence[Detections], kind: str = "bbox"
+) -> tuple[float, float]:
+    """AP, and what COCO's own tools call AP50. For the `kind` "segm", masks must be encoded."""
     classes = sorted({c for each in truth for c in each.classes[each.counted].tolist()})
     if not classes:
-        return {"AP": 0.0, "AP50_101point": 0.0}
-    objects = (
-        _row(picture, box, class_id, area=_IN_RANGE if counted else _OUT_OF_RANGE, iscrowd=crowd)
-        for picture, each in enumerate(truth)
-        for box, class_id, counted, crowd in zip(*(field.tolist() for field in each), strict=True)
-    )
-    found = (
-        _row(picture, box, class_id, area=_IN_RANGE, score=score)
-        for picture, each in enumerate(detections)
-        for box, class_id, score in zip(*(field.tolist() for field in each), strict=True)
-    )
+        return 0.0, 0.0
+    # pycocotools keeps a record for every pair of a picture and a class, so it gets one class at
+    # a time, and only the pictures that matter to it.
+    by_class = []
+    for objects, found in zip(
+        _by_class(truth, classes), _by_class(detections, classes), strict=True
+    ):
+        rows = [
+            _row(picture, box, runs, area=_IN_RANGE if counted else _OUT_OF_RANGE, iscrowd=crowd)
+            for picture, box, _, counted, crowd, runs in objects
+        ]
+        results = [
+            _row(picture, box, runs, area=_IN_RANGE, score=score)
+            for picture, box, _, score, runs in found
+        ]
+        by_class.append(_precision(rows, results, kind))
+    # It adds an epsilon to every divisor.
+    precision = 100 * np.concatenate(by_class, axis=2).round(12)
+    return float(precision.mean()), float(precision[0].mean())
+
+
+def _by_class(
+    pictures: Sequence[Objects] | Sequence[Detections], classes: Sequence[int]
+) -> Iterator[Iterator[tuple[Any, ...]]]:
+    """For each class, its items as tuples of their picture and their fields."""
+    places = np.repeat(np.arange(len(pictures)), [len(each.classes) for each in pictures])
+    fields = [places, *map(np.concatenate, zip(*pictures, strict=True))]
+    labels = np.concatenate([each.classes for each in pictures])
+    for class_id in classes:
+        own = np.flatnonzero(labels == class_id)
+        yield zip(*(field[own].tolist() for field in fields), strict=True)
+
+
+def _row(picture: int, box: list[float], runs: Any, **fields: Any) -> _Row:
+    return {"image_id": picture, "category_id": 1, "bbox": box, "segmentation": runs, **fields}
+
+
+def _precision(objects: list[_Row], found: list[_Row], kind: str) -> np.ndarray:
+    """(IoU thresholds, recalls, 1, 1, 1) for one class."""
+    pictures = {row["image_id"] for row in (*objects, *found)}
     with redirect_stdout(io.StringIO()):
-        run = COCOeval(*(_index(rows, len(truth), classes) for rows in (objects, found)), "bbox")
+        run = COCOeval(_index(objects, pictures), _index(found, pictures), kind)
         run.params.areaRng, run.params.maxDets = [[0, _IN_RANGE]], [100]
         run.evaluate()
         run.accumulate()
-    precision = 100 * run.eval["precision"].round(12)  # it adds an epsilon to every divisor
-    at_iou_50 = precision[0]
-    return {"AP": float(precision.mean()), "AP50_101point": float(at_iou_50.mean())}
+    return run.eval["precision"]
 
 
-def _row(picture: int, box: list[float], class_id: int, **fields: Any) -> dict[str, Any]:
-    return {"image_id": picture, "bbox": box, "category_id": class_id, **fields}
-
-
-def _index(rows: Iterable[dict[str, Any]], pictures: int, classes: Sequence[int]) -> COCO:
+def _index(rows: Iterable[_Row], pictures: Iterable[int]) -> COCO:
     coco = COCO()
     coco.dataset = {
-        "images": [{"id": picture} for picture in range(pictures)],
-        "categories": [{"id": class_id} for class_id in classes],
+        # It asks for a size, but needs none for masks that are encoded already.
+        "images": [{"id": picture, "height": 0, "width": 0} for picture in pictures],
+        "categories": [{"id": 1}],
         # From 1, because pycocotools takes a match with id 0 for no match.
         "annotations": [{"id": i, **row} for i, row in enumerate(rows, start=1)],
     }

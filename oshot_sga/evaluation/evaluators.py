@@ -1,4 +1,4 @@
-"""Detectron2 evaluators that match classes by name and read no annotation file again."""
+"""Detectron2 evaluators that match classes by name."""
 
 import hashlib
 import logging
@@ -18,6 +18,7 @@ from oshot_sga.evaluation.boxes import Detections, Entry, to_xywh
 from oshot_sga.evaluation.comparison import paired_gain
 from oshot_sga.evaluation.diagnostics import proposal_coverage, proposal_recall
 from oshot_sga.evaluation.examples import choose_examples
+from oshot_sga.evaluation.masks import MASK_TITLES
 from oshot_sga.evaluation.predictions import category_ids_for, to_entries, write_predictions
 from oshot_sga.evaluation.scoring import Scorer, Scores, Synonyms
 from oshot_sga.evaluation.tide import tide_errors
@@ -46,6 +47,7 @@ class _Evaluator(DatasetEvaluator, Generic[Kept]):
         """
         Args:
             dataset: a registered name or a path, as on the command line, or a loaded data set.
+                For mask AP, a loaded one needs `load_dataset(..., masks=True)`.
             class_names: the model's, in the order of its outputs. The data set's by default.
             synonyms: groups of names that mean one class.
             output_dir: gets a sub-folder for this data set's predictions and plots.
@@ -53,6 +55,7 @@ class _Evaluator(DatasetEvaluator, Generic[Kept]):
         self.dataset = dataset if isinstance(dataset, Dataset) else load_dataset(str(dataset))
         self.class_names = list(self.dataset.classes if class_names is None else class_names)
         self.scorer = Scorer(self.dataset, self.class_names, synonyms)
+        self._synonyms, self._masks_unread = synonyms, not isinstance(dataset, Dataset)
         self.category_ids = category_ids_for(self.class_names, self.dataset, synonyms)
         self.folder = Path(output_dir, _folder_name(self.dataset.name)) if output_dir else None
         self._places = {str(each["image_id"]): i for i, each in enumerate(self.dataset.records)}
@@ -98,6 +101,10 @@ class _Evaluator(DatasetEvaluator, Generic[Kept]):
         """Every picture's detections, saved first so that a failure to score loses nothing."""
         if self.folder:
             write_predictions(self.folder / file, chain.from_iterable(entries.values()))
+        has_masks = ("segmentation" in entry for own in entries.values() for entry in own)
+        if self._masks_unread and any(has_masks):  # a damaged mask must not stop a box detector
+            self.dataset, self._masks_unread = load_dataset(self.dataset.name, masks=True), False
+            self.scorer = Scorer(self.dataset, self.class_names, self._synonyms)
         places = range(len(self.dataset.records))
         return self.scorer.detections([entries.get(place, []) for place in places])
 
@@ -114,13 +121,18 @@ class _InstancesEvaluator(_Evaluator[list[Entry]]):
 
 
 class CrossDomainEvaluator(_InstancesEvaluator):
-    """AP50 (all-point and 11-point), COCO's AP and each class's AP50, under `bbox`."""
+    """AP50 (all-point and 11-point), COCO's AP and each class's AP50, under `bbox`.
+
+    Where both the data set and the model have masks, COCO's `AP` and `AP50` are under `segm`.
+    """
 
     def _results(self, kept: dict[int, list[Entry]]) -> dict[str, Any]:
         detections = self._detections(kept, "predictions.json")
         scores = self.scorer.precision(detections, self.scorer.match(detections))
+        masks = {key.removeprefix("mask_"): scores.pop(key) for key in MASK_TITLES if key in scores}
         means = {key: value for key, value in scores.items() if isinstance(value, float)}
-        return {"bbox": means | {f"AP50-{name}": ap for name, ap in scores["per_class"].items()}}
+        boxes = means | {f"AP50-{name}": ap for name, ap in scores["per_class"].items()}
+        return {"bbox": boxes} | ({"segm": masks} if masks else {})
 
 
 class TIDEEvaluator(_InstancesEvaluator):

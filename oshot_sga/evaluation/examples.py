@@ -34,7 +34,8 @@ def choose_examples(
 
 
 def _top(detections: Detections, class_names: Sequence[str], count: int) -> dict[str, list[Any]]:
-    boxes, classes, scores = (f[:count] for f in detections.select(detections.classes != FOREIGN))
+    known = detections.select(detections.classes != FOREIGN)
+    boxes, classes, scores, _ = (field[:count] for field in known)
     return {
         "boxes": [[x, y, x + w, y + h] for x, y, w, h in boxes.tolist()],
         "labels": [class_names[c] for c in classes],

@@ -10,6 +10,7 @@ from oshot_sga.data import Dataset, match_classes
 from oshot_sga.evaluation.boxes import Detections, Entry, Objects
 from oshot_sga.evaluation.coco import coco_precision
 from oshot_sga.evaluation.diagnostics import top_detections
+from oshot_sga.evaluation.masks import mask_precision
 from oshot_sga.evaluation.matching import Match, match
 from oshot_sga.evaluation.precision import rank
 from oshot_sga.evaluation.tide import tide_errors
@@ -50,10 +51,13 @@ class Scorer:
         rankings = {self.dataset.classes[i]: ranking for i, ranking in rank(matches).items()}
         all_point = {name: each.all_point(once).item() for name, each in rankings.items()}
         eleven_point = {name: each.eleven_point(once).item() for name, each in rankings.items()}
+        coco_ap, coco_ap50 = coco_precision(self.truth, detections)
         return {
             "AP50": fmean(all_point.values() or [0]),
             "AP50_11point": fmean(eleven_point.values() or [0]),
-            **coco_precision(self.truth, detections),
+            "AP": coco_ap,
+            "AP50_101point": coco_ap50,
+            **mask_precision(self.dataset.records, self.truth, detections),
             "per_class": all_point,
             "per_class_11point": eleven_point,
         }

@@ -7,6 +7,7 @@ from typing import Any
 from tabulate import tabulate
 
 from oshot_sga.evaluation.comparison import Gain
+from oshot_sga.evaluation.masks import MASK_TITLES
 from oshot_sga.evaluation.results import AP50_KINDS, CHECKPOINT_TITLES, MEAN_TITLES, Results
 from oshot_sga.evaluation.scoring import Scores
 from oshot_sga.evaluation.tide import ERRORS
@@ -26,6 +27,9 @@ def format_scores(columns: Mapping[str, Scores]) -> str:
     means = [
         [title, *(f"{each[key]:.1f}" for each in scores)] for key, title in MEAN_TITLES.items()
     ]
+    for key, title in MASK_TITLES.items():
+        if any(key in each for each in scores):
+            means.append([title, *(f"{s[key]:.1f}" if key in s else "-" for s in scores)])
     if "seconds_per_picture" in scores[0]:
         means.append(["Seconds a picture", *(f"{s['seconds_per_picture']:.3f}" for s in scores)])
     classes = [

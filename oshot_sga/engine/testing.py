@@ -36,7 +36,9 @@ class Tester:
         if cfg.DATASETS.TEST and not class_names:
             raise UserError(f"{cfg.MODEL.WEIGHTS} has no class names. Set MODEL.CLASS_NAMES.")
         self.cfg = cfg
-        self.datasets = [load_dataset(spec) for spec in dict.fromkeys(cfg.DATASETS.TEST)]
+        self.datasets = [
+            load_dataset(spec, masks=cfg.MODEL.MASK_ON) for spec in dict.fromkeys(cfg.DATASETS.TEST)
+        ]
         self.evaluators = [
             RunEvaluator(x, class_names, synonyms=cfg.DATASETS.SYNONYMS, output_dir=cfg.OUTPUT_DIR)
             for x in self.datasets

@@ -14,7 +14,6 @@ from oshot_sga.evaluation.masks import mask_precision
 from oshot_sga.evaluation.matching import Match, match
 from oshot_sga.evaluation.precision import rank
 from oshot_sga.evaluation.tide import tide_errors
-from oshot_sga.utils.collector import collector_paused
 from oshot_sga.utils.errors import UserError
 
 Scores = dict[str, Any]
@@ -62,7 +61,6 @@ class Scorer:
             "per_class_11point": eleven_point,
         }
 
-    @collector_paused()
     def scores(self, detections: Sequence[Detections], matches: Sequence[Match]) -> Scores:
         """AP, and the analyses of what went wrong."""
         return {

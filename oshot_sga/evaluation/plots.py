@@ -1,7 +1,7 @@
 """Plots. Each is a `Figure` of its own, so pyplot and matplotlib's settings stay untouched."""
 
 import io
-import warnings
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -9,13 +9,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 
+from oshot_sga.data.fonts import legible
 from oshot_sga.evaluation.tide import ERRORS
 from oshot_sga.utils.files import atomic_write
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#555555")
 _LINES, _HATCHES = ("-", "--", ":"), ("", "///", "...")
+_LEGEND_WIDTH = 72  # characters
 
 
 def tide_bars(errors: Mapping[str, Mapping[str, float]], styles: Sequence[int] = ()) -> Figure:
@@ -32,7 +35,7 @@ def bars(
 ) -> Figure:
     """`styles` numbers each label's colour. Of the bars that share one, only the last is solid."""
     styles = styles or range(len(heights))
-    figure, axes = _figure("", y_label, len(heights))
+    figure, axes = _figure("", y_label)
     width = 0.8 / max(len(heights), 1)
     for i, values in enumerate(heights.values()):
         colour, hatch = _style(styles[i], _HATCHES)
@@ -47,7 +50,7 @@ def bars(
 
 def curves(lines: Mapping[str, Mapping[float, float]], x_label: str, y_label: str) -> Figure:
     """One line for each label, through its x: y points."""
-    figure, axes = _figure(x_label, y_label, len(lines))
+    figure, axes = _figure(x_label, y_label)
     for i, points in enumerate(lines.values()):
         colour, dashes = _style(i, _LINES)
         marker = "o" if len(points) <= 20 else ""
@@ -60,9 +63,7 @@ def curves(lines: Mapping[str, Mapping[float, float]], x_label: str, y_label: st
 
 def to_png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script the font lacks
-        figure.savefig(buffer, format="png", dpi=160)
+    figure.savefig(buffer, format="png", dpi=160)
     return buffer.getvalue()
 
 
@@ -71,8 +72,8 @@ def save(figure: Figure, path: Path) -> None:
         file.write(to_png(figure))
 
 
-def _figure(x_label: str, y_label: str, legend_rows: int) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(6.4, 3.2 + 0.2 * legend_rows), layout="constrained")
+def _figure(x_label: str, y_label: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(6.4, 3.2), layout="constrained")
     axes = figure.add_subplot(xlabel=x_label, ylabel=y_label, axisbelow=True)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#e6e6e6")
@@ -92,4 +93,8 @@ def _legend(figure: Figure, artists: Iterable, labels: Iterable[str]) -> None:
         handles, [" "] * len(handles), loc="outside lower left", frameon=False, fontsize=9
     )
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, parse_math=False, usetex=False)
+        spelt, font = legible(label, 9)
+        lines = textwrap.wrap(spelt, _LEGEND_WIDTH)
+        face = FontProperties(fname=str(font.path), size=font.size)
+        text.set(text="\n".join(lines), fontproperties=face, parse_math=False, usetex=False)
+        figure.set_figheight(figure.get_figheight() + 0.05 + 0.15 * len(lines))

@@ -31,7 +31,7 @@ def tide_errors(matches: Sequence[Match]) -> dict[str, float]:
     scored = np.unique(objects)
 
     def mean_ap(classes: np.ndarray, hits: np.ndarray, objects: np.ndarray) -> float:
-        rankings = ((hits[classes == c], np.count_nonzero(objects == c)) for c in scored)
+        rankings = ((hits[classes == c], int((objects == c).sum())) for c in scored)
         # A fix can leave a class with nothing to find and nothing wrong.
         return fmean([_precision(own, n) for own, n in rankings if n or len(own)] or [100])
 

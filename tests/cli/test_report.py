@@ -10,6 +10,8 @@ import pytest
 from PIL import Image
 
 from oshot_sga.evaluation import write_results
+from oshot_sga.evaluation.report.rows import training_curves
+from oshot_sga.evaluation.report.runs import read_runs
 from oshot_sga_cli import main
 from tests.evaluation.cases import SIDE, A, dataset_of, evaluate_run, perfect, thing
 
@@ -70,7 +72,7 @@ def test_seeds_become_a_mean_and_a_deviation(tmp_path, capsys):
     printed = re.sub(" +", " ", capsys.readouterr().out)
     assert "| toy | full_oshot | rotation | 0 steps | 3 | cpu | 40.0 ± 20.0 |" in printed
     assert re.search(r"\| sga \| rotation \| 0 steps \| 1 \| cpu \| 10\.0 \|.* 0\.250 \|", printed)
-    assert r"full\_oshot & rotation & 0 steps & 40.0 $\pm$ 20.0" in read(tmp_path, "tables.tex")
+    assert r"full\_oshot & 0 steps & 40.0 $\pm$ 20.0" in read(tmp_path, "tables.tex")
     cells = {
         (line["run"], line["steps"], line["column"]): (line["mean"], line["deviation"])
         for line in csv.DictReader(read(tmp_path, "tables.csv").splitlines())
@@ -93,7 +95,8 @@ def test_names_stay_text(odd_report):
     assert line["run"] == line["dataset"] == f"'{ODD}"
     markdown = r"=&lt;img src=x onerror=alert(1)&gt;\|\*a\*\_\$\\frac{\$&amp;%#"
     assert markdown in read(odd_report, "tables.md")
-    assert r"\textbar{}{*}a{*}\_\$\textbackslash{}frac\{\$\&\%\#" in read(odd_report, "tables.tex")
+    latex = read(odd_report, "tables.tex")
+    assert r"\textbar{}{*}a{*}\_" in latex and r"\$\textbackslash{}frac\{\$\&\%\#" in latex
 
 
 @pytest.mark.parametrize(
@@ -102,9 +105,9 @@ def test_names_stay_text(odd_report):
         (None, "no results.json"),
         ('{"format": 1, "na', "not a run's results"),
         ("[]", "not a run's results"),
-        ('{"format": 1}', "it has no 'name'"),
-        ('{"format": 2}', "its format is 2"),
-        ('{"format": 1, "name": NaN}', "it holds NaN"),
+        ('{"format": 1, "datasets": {}}', "it has no 'name'"),
+        ('{"format": 2, "datasets": {}}', "its format is 2"),
+        ('{"format": 1, "datasets": NaN}', "it holds NaN"),
         (json.dumps(HOLLOW), "it has no 'AP50'"),
     ],
 )
@@ -140,13 +143,39 @@ def test_a_browser_shows_every_picture_and_no_sideways_scrolling(odd_report, tmp
     assert json.loads(re.search("<title>(.*)</title>", shown)[1]) == [[True] * 7, True]
 
 
-def test_a_file_that_does_not_say_whether_it_took_steps_joins_its_seeds(tmp_path, capsys):
-    for seed, said in enumerate(({}, {"takes_steps": False})):
-        write_run(tmp_path / f"runs/{seed}", "plain", seed, hits=1)
-        file = tmp_path / f"runs/{seed}/results.json"
-        results = json.loads(file.read_text()) | {"method": "views"}
-        del results["datasets"]["toy"]["takes_steps"]
-        results["datasets"]["toy"] |= said
-        file.write_text(json.dumps(results))
-    assert main(["report", str(tmp_path / "runs"), "--output", str(tmp_path)]) == 0
-    assert "| views | adapted | 2 |" in re.sub(" +", " ", capsys.readouterr().out)
+def test_a_report_replaces_an_earlier_report(odd_report, tmp_path):
+    shutil.copytree(odd_report, tmp_path / "report")
+    write_run(tmp_path / "run", "newer", 0, hits=1)
+    assert main(["report", str(tmp_path / "run"), "--output", str(tmp_path / "report")]) == 0
+    assert all("newer" in file.read_text("utf-8") for file in (tmp_path / "report").iterdir())
+
+
+@pytest.mark.parametrize("name", ["index.html", "tables.csv", "tables.md", "tables.tex"])
+def test_a_users_own_file_is_refused_and_nothing_is_written(name, odd_report, tmp_path, capsys):
+    (tmp_path / name).write_text("% Needs \\usepackage{booktabs}.\nmine")
+    assert main(["report", str(odd_report.parent), "--output", str(tmp_path)]) == 2
+    assert name in capsys.readouterr().err
+    assert [file.read_text()[-4:] for file in tmp_path.iterdir()] == ["mine"]
+
+
+def test_another_programs_results_are_named_and_left_out(tmp_path, capsys):
+    write_run(tmp_path / "run", "ours", 0, hits=1)
+    (tmp_path / "results.json").write_text('{"loss": NaN, "format": "coco"}')
+    assert main(["report", str(tmp_path), "--output", str(tmp_path / "report")]) == 0
+    out, err = capsys.readouterr()
+    assert "ours" in out and f"{tmp_path / 'results.json'} is not a run's results" in err
+
+
+def test_different_experiments_are_apart_in_every_file_and_curve(tmp_path):
+    for folder, (seed, rate, hardness) in enumerate([(0, 0.1, 1), (1, 0.1, 3), (2, 0.2, 7)]):
+        run = tmp_path / str(folder)
+        write_run(run, "sga", seed, hits=hardness, settings={"LR": rate, "pictures of toy": "a"})
+        (run / "metrics.json").write_text(json.dumps({"iteration": 9, "sga/hardness": hardness}))
+    shutil.copytree(tmp_path / "1", tmp_path / "copy")
+    assert main(["report", str(tmp_path), "--output", str(tmp_path / "report")]) == 0
+    for file in (tmp_path / "report").iterdir():
+        assert "LR=0.1" in file.read_text("utf-8") and "LR=0.2" in file.read_text("utf-8")
+    assert "changed most: sga [LR=0.2]" in read(tmp_path / "report", "index.html")
+    assert training_curves(read_runs([tmp_path]), ["sga/hardness"]) == {
+        "sga/hardness": {"sga [LR=0.1]": {9: 2}, "sga [LR=0.2]": {9: 7}}
+    }

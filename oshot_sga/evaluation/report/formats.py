@@ -1,4 +1,4 @@
-"""Tables as Markdown, LaTeX and CSV. In each, a name stays text whatever it holds."""
+"""Tables as Markdown and CSV. In each, a name stays text whatever it holds."""
 
 import csv
 import html
@@ -12,19 +12,6 @@ from oshot_sga.evaluation.report.tables import Table
 
 # An underscore inside a word is plain already, and `full_oshot` should stay readable.
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        **{character: f"{{{character}}}" for character in "[]*"},  # or `\\` would take them
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-    }
-)
 
 
 def to_markdown(tables: Sequence[Table]) -> str:
@@ -37,20 +24,6 @@ def to_markdown(tables: Sequence[Table]) -> str:
         grid = tabulate(rows, header, "pipe", colalign=_alignment(table), disable_numparse=True)
         blocks.append(f"## {escape(table.title)}\n\n{grid}\n")
     return "\n".join(blocks)
-
-
-def to_latex(tables: Sequence[Table]) -> str:
-    def escape(text: str) -> str:
-        return _one_line(text).translate(_LATEX)
-
-    lines = [r"% Needs \usepackage{booktabs}."]
-    for table in tables:
-        header, *rows = (" & ".join(row) + r" \\" for row in _grid(table, escape))
-        alignment = "".join(side[0] for side in _alignment(table))
-        lines += ["", r"\begin{table*}", r"\centering", rf"\caption{{{escape(table.title)}}}"]
-        lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *rows]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table*}"]
-    return "\n".join(lines) + "\n"
 
 
 def to_csv(tables: Sequence[Table]) -> str:

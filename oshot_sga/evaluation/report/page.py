@@ -16,7 +16,8 @@ from oshot_sga.data import read_record
 from oshot_sga.data.drawing import draw_boxes
 from oshot_sga.evaluation import plots
 from oshot_sga.evaluation.diagnostics import DETECTION_KINDS, TOP_DETECTIONS, TOP_PROPOSALS
-from oshot_sga.evaluation.report.runs import Row, Run, training_curves
+from oshot_sga.evaluation.report.rows import Row, training_curves
+from oshot_sga.evaluation.report.runs import Run
 from oshot_sga.evaluation.report.tables import by_dataset, dataset_tables, main_table
 from oshot_sga.evaluation.results import MEAN_TITLES
 from oshot_sga.utils.errors import UserError
@@ -45,7 +46,7 @@ def render_page(runs: Sequence[Run], rows: Sequence[Row]) -> str:
             "name": name,
             "tables": dataset_tables(own),
             "figures": _figures(own),
-            "galleries": _galleries(runs, name),
+            "galleries": _galleries(own),
         }
         for name, own in by_dataset(rows).items()
     ]
@@ -97,16 +98,12 @@ def _figures(rows: Sequence[Row]) -> Iterator[tuple[str, Figure]]:
         yield caption, plots.curves(recall, "IoU", "Recall, %")
 
 
-def _galleries(runs: Sequence[Run], dataset: str) -> list[dict[str, Any]]:
-    """Before and after pictures, from the first seed of each setting."""
-    first: dict[Any, list[dict[str, Any]]] = {}
-    for run in runs:
-        for setting, examples in run.examples.items():
-            if setting.dataset == dataset and examples:
-                first.setdefault(setting, examples)
+def _galleries(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """Before and after pictures, from each row's first seed that has any."""
     return [
-        {"setting": setting, "examples": [_draw(example) for example in first[setting]]}
-        for setting in sorted(first)
+        {"setting": row.setting, "examples": list(map(_draw, examples))}
+        for row in rows
+        if (examples := next((each.examples for each in row.samples if each.examples), None))
     ]
 
 

@@ -1,15 +1,13 @@
-"""Reading run folders, and grouping the runs that differ only in their seed."""
+"""Reading run folders."""
 
 import json
 import logging
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from oshot_sga.evaluation.diagnostics import DETECTION_KINDS
+from oshot_sga.evaluation.report.saved_config import saved_settings
 from oshot_sga.evaluation.results import FORMAT, RESULTS_FILE
 from oshot_sga.evaluation.tide import ERRORS
 from oshot_sga.utils.errors import UserError
@@ -18,6 +16,7 @@ from oshot_sga.utils.wording import steps_title
 logger = logging.getLogger(__name__)
 
 Metric = tuple[str, ...]  # the keys that lead to a number, such as ("per_class", "cat")
+_PICTURES = "pictures of "  # a key of the settings that concerns one data set
 _REQUIRED = {
     ("AP50",),
     *(("TIDE", error) for error in ERRORS),
@@ -50,139 +49,84 @@ class Setting(NamedTuple):
 class Sample(NamedTuple):
     """One run's share of a row."""
 
-    folder: Path
-    seed: int
     device: str
     numbers: dict[Metric, float]
+    examples: list[dict[str, Any]]  # at the data set's largest step count
 
 
 class Run(NamedTuple):
     folder: Path
     name: str
+    seed: int
+    trained: bool
+    settings: dict[str, Any]  # empty if they are not known
     samples: dict[Setting, Sample]
-    examples: dict[Setting, list[dict[str, Any]]]  # under each data set's largest step count
 
-
-class Spread(NamedTuple):
-    mean: float
-    deviation: float | None  # the sample's; there is none for one run
-    runs: int
-
-
-class Row(NamedTuple):
-    setting: Setting
-    samples: list[Sample]
-
-    def spread(self, *metric: str) -> Spread | None:
-        values = [each.numbers[metric] for each in self.samples if metric in each.numbers]
-        if not values:
-            return None
-        return Spread(fmean(values), stdev(values) if len(values) > 1 else None, len(values))
-
-    def means(self, group: str) -> dict[str, float]:
-        """The mean of each number in a group such as `TIDE` or `per_class`."""
-        names = dict.fromkeys(m[1] for each in self.samples for m in each.numbers if m[0] == group)
-        return {name: spread.mean for name in names if (spread := self.spread(group, name))}
+    def settings_on(self, dataset: str | None) -> dict[str, Any]:
+        """The settings, less those that concern only other data sets."""
+        return {
+            key: value
+            for key, value in self.settings.items()
+            if not key.startswith(_PICTURES) or key.removeprefix(_PICTURES) == dataset
+        }
 
 
 def read_runs(folders: Iterable[Path]) -> list[Run]:
     """Every run in or under `folders`, each once."""
-    files: dict[Path, Path] = {}
+    runs: dict[Path, Run] = {}
     for folder in folders:
-        found = [folder] if folder.is_file() else sorted(folder.rglob(RESULTS_FILE))
-        if not found:
+        files = [folder] if folder.is_file() else sorted(folder.rglob(RESULTS_FILE))
+        found = {file: _read_run(file) for file in files if file.is_file()}
+        strays = [f"{file} is not a run's results" for file, run in found.items() if not run]
+        if len(strays) == len(found):
+            cause = strays[0] if strays else f"There is no {RESULTS_FILE} in or under {folder}"
             raise UserError(
-                f"There is no {RESULTS_FILE} in or under {folder}. Give the OUTPUT_DIR of a "
-                "finished `oshot-sga train`, or a folder that holds several."
+                f"{cause}. Give the OUTPUT_DIR of a finished `oshot-sga train`, or a folder that "
+                "holds several."
             )
-        files |= {file.resolve(): file for file in found}
-    return [_read_run(file) for file in files.values()]
+        for stray in strays:
+            logger.warning(f"{stray}, and is left out: `oshot-sga train` did not write it")
+        runs |= {file.resolve(): run for file, run in found.items() if run}
+    return list(runs.values())
 
 
-def group_rows(runs: Iterable[Run]) -> list[Row]:
-    """A row for each setting, sorted."""
-    samples = defaultdict(list)
-    for run in runs:
-        for setting, sample in run.samples.items():
-            samples[setting].append(sample)
-    repeats = {
-        ", ".join(str(each.folder) for each in group)
-        for group in samples.values()
-        if _repeats_a_seed(group)
-    }
-    for folders in sorted(repeats):
-        logger.warning(
-            f"These runs are averaged as seeds, but repeat a seed: {folders}. "
-            "Different settings need different values of RUN_NAME."
-        )
-    return [Row(setting, samples[setting]) for setting in sorted(samples)]
-
-
-def _repeats_a_seed(samples: Sequence[Sample]) -> bool:
-    seeds = [each.seed for each in samples if each.seed >= 0]  # a negative one means "draw one"
-    return len(set(seeds)) < len(seeds)
-
-
-def training_curves(runs: Sequence[Run], keys: Iterable[str]) -> dict[str, dict[str, dict]]:
-    """{key: {run name: {iteration: mean over seeds}}}, for the keys that any run logged."""
-    values: dict[str, Any] = {key: defaultdict(lambda: defaultdict(dict)) for key in keys}
-    for run in runs:
-        for iteration, line in _logged(run.folder / "metrics.json"):
-            for key in values.keys() & line.keys():
-                # By folder, so that an iteration repeated after a resume counts once.
-                values[key][run.name][iteration][run.folder] = line[key]
-    return {
-        key: {
-            name: {at: fmean(seeds.values()) for at, seeds in sorted(curve.items())}
-            for name, curve in by_name.items()
-        }
-        for key, by_name in values.items()
-        if by_name
-    }
-
-
-def _logged(file: Path) -> Iterator[tuple[int, dict[str, float]]]:
-    for text in file.read_bytes().splitlines() if file.exists() else ():
-        with suppress(ValueError, KeyError, TypeError):  # a killed run can leave half a line
-            line = json.loads(text)
-            yield line["iteration"], line
-
-
-def _read_run(file: Path) -> Run:
+def _read_run(file: Path) -> Run | None:
+    """None for another program's file. One that may be a damaged run is never passed over."""
     try:
-        results = json.loads(file.read_bytes(), parse_constant=_refuse)
+        constants: list[str] = []
+        results = json.loads(file.read_bytes(), parse_constant=constants.append)
+        if not (isinstance(results, dict) and results.keys() >= {"format", "datasets"}):
+            return None
         if results["format"] != FORMAT:
             raise ValueError(f"its format is {results['format']}, and this version reads {FORMAT}")
+        if constants:
+            raise ValueError(f"it holds {constants[0]}")
         return _to_run(file.parent, results)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise UserError(
-            f"{file} is not a run's results ({cause}). Leave its folder out, or write it again "
-            "with `oshot-sga train --eval-only`."
+            f"{file} is not a run's results ({cause}). If another program wrote it, name the run "
+            "folders themselves; else write it again with `oshot-sga train --eval-only`."
         ) from error
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(f"it holds {constant}")
-
-
 def _to_run(folder: Path, results: Mapping[str, Any]) -> Run:
-    run = Run(folder, str(results["name"]), {}, {})
+    name, method, samples = str(results["name"]), str(results["method"]), {}
     for dataset, evaluation in results["datasets"].items():
         for steps, scores in evaluation["steps"].items():
-            method = str(results["method"])
-            takes_steps = bool(evaluation.get("takes_steps", "rotation" in method))
-            setting = Setting(dataset, run.name, method, int(steps), takes_steps)
             checkpoints = results["checkpoints"].get(dataset, {}).get(steps, {})
             tree = {**scores, "checkpoints": checkpoints}
             tree["proposal_recall"] = evaluation["proposal_recall"]
             numbers = dict(_numbers(tree))
             if missing := _REQUIRED - numbers.keys():
                 raise KeyError("/".join(min(missing)))
-            run.samples[setting] = Sample(folder, int(results["seed"]), results["device"], numbers)
-            if setting.steps == max(map(int, evaluation["steps"])):
-                run.examples[setting] = evaluation.get("examples", [])
-    return run
+            setting = Setting(dataset, name, method, int(steps), bool(evaluation["takes_steps"]))
+            last = setting.steps == max(map(int, evaluation["steps"]))
+            examples = evaluation.get("examples", []) if last else []
+            samples[setting] = Sample(results["device"], numbers, examples)
+    trained = bool(results["history"])
+    settings = dict(results.get("settings") or saved_settings(folder, trained))
+    return Run(folder, name, int(results["seed"]), trained, settings, samples)
 
 
 def _numbers(tree: Mapping[str, Any], path: Metric = ()) -> Iterator[tuple[Metric, float]]:

@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from oshot_sga.evaluation.report.runs import Metric, Row, Spread
+from oshot_sga.evaluation.report.rows import Row, Spread
+from oshot_sga.evaluation.report.runs import Metric
 from oshot_sga.evaluation.results import AP50_KINDS, CHECKPOINT_TITLES, MEAN_TITLES
 from oshot_sga.evaluation.tide import ERRORS
+
+MAIN_TITLE = "Accuracy and time, as mean ± deviation over seeds"
 
 
 class Cell(NamedTuple):
@@ -27,6 +30,7 @@ class Table(NamedTuple):
     labels: list[str]
     columns: list[str]
     rows: list[tuple[Row, list[str], list[Cell]]]
+    naming: int = 3  # how many of the labels it takes to name a row
 
 
 def all_tables(rows: Sequence[Row]) -> list[Table]:
@@ -50,10 +54,11 @@ def main_table(rows: Sequence[Row]) -> Table:
         return row, [row.setting.dataset, *row.setting.cells, str(len(row.samples)), devices], cells
 
     return Table(
-        "Accuracy and time, as mean ± deviation over seeds",
+        MAIN_TITLE,
         ["Data set", "Run", "Test-time method", "Adaptation", "Seeds", "Device"],
         [*MEAN_TITLES.values(), "Seconds a picture"],
         [line(row) for row in rows],
+        naming=4,
     )
 
 

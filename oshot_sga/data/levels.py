@@ -4,10 +4,10 @@ import numpy as np
 from scipy import ndimage
 
 _SAMPLE_SIDE = 1024
-_FENCE = 4  # in spans of the middle 98% of the pixels
+_FENCE = 2  # in spans of the middle 98% of the pixels
 
 
-def _used_range(levels: np.ndarray) -> tuple[float, float]:
+def _used_range(levels: np.ndarray, white: float) -> tuple[float, float]:
     """The darkest and brightest of the scene, without the sensor's dead and hot pixels.
 
     Percentiles alone would also cut off what is sought: a warm person, far away, on cold ground.
@@ -20,19 +20,29 @@ def _used_range(levels: np.ndarray) -> tuple[float, float]:
     sample = np.where(known, sample, np.median(sample[known]))
     sample = ndimage.median_filter(sample, 3, axes=(0, 1))[known]  # lone pixels and lines
     low, high = np.percentile(sample, [1, 99])
-    if reach := _FENCE * (high - low):  # clusters
+    # A cluster of bad pixels stands apart, where the lamps of a night scene have every shade.
+    shades = np.count_nonzero(np.histogram(sample, 64, (0, white))[0])
+    if shades <= 32 and (reach := _FENCE * (high - low)):
         sample = sample[(low - reach <= sample) & (sample <= high + reach)]
     return float(sample.min()), float(sample.max())
 
 
-def to_bytes(levels: np.ndarray, white: float) -> np.ndarray:
-    """(H, W) or (H, W, 3) levels of a type whose range ends at `white`, from black to white."""
+def _rounded(levels: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(levels).clip(0, 255).round().astype(np.uint8)
+
+
+def to_bytes(levels: np.ndarray, white: float, plain: np.ndarray | None = None) -> np.ndarray:
+    """(H, W) or (H, W, 3) levels of a type whose range ends at `white`, from black to white.
+
+    Args:
+        plain: the decoder's own 8 bits, which stand if there is nothing to stretch.
+    """
     with np.errstate(over="ignore", invalid="ignore"):  # some files mark "no data" as 3e38
-        low, high = _used_range(levels)
-        plain = levels * np.float32(255 / white)
+        low, high = _used_range(levels, white)
+        scaled = levels * (255 / white)
         in_range = 0 <= low <= high <= white
         fills_range = in_range and high - low > white / 2
-        was_bytes = in_range and not (np.abs(plain - plain.round()) > 1e-3).any()
+        was_bytes = in_range and not (np.abs(scaled - scaled.round()) > 1e-3).any()
         if high > low and not (fills_range or was_bytes):
-            plain = (levels - low) * (255 / (high - low))
-        return np.nan_to_num(plain).clip(0, 255).round().astype(np.uint8)
+            return _rounded((levels - low) * (255 / (high - low)))
+        return _rounded(scaled) if plain is None else plain

@@ -121,7 +121,8 @@ def _to_rgb(file: ImageFile.ImageFile, path: str | Path) -> Image.Image:
         white = 1 if image.mode == "F" else 65535
         image = Image.fromarray(to_bytes(np.asarray(image, np.float32), white))
     elif (low := _low_bytes(file, path)) is not None:
-        image = Image.fromarray(to_bytes(np.asarray(image, np.float32) * 256 + low, 65535))
+        high = np.asarray(image)
+        image = Image.fromarray(to_bytes(high.astype(np.float32) * 256 + low, 65535, high))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -1,9 +1,12 @@
+import os
 from ast import literal_eval
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from detectron2.data import DatasetCatalog
+from PIL import Image
 
 from oshot_sga.data import load_dataset
 from oshot_sga.data.benchmarks import BENCHMARKS
@@ -93,6 +96,18 @@ def test_cityscapes_boxes_what_is_visible_in_every_weather(root):
         load_dataset("foggy_cityscapes_0.005_val")
 
 
+def test_cityscapes_ignores_each_group_and_not_the_street_between(root):
+    trees.write_cityscapes(root / "cityscapes", {})
+    (file,) = root.rglob("*instanceIds.png")
+    ids = np.full((96, 128), 7, np.uint16)
+    ids[30:60, :20] = ids[40:70, 100:] = 26
+    ids[:, 110] = 17  # a pole
+    Image.fromarray(ids).save(file)
+    dataset = load_dataset("cityscapes_val")
+    assert boxes_of(dataset) == [[("car", (0, 30, 20, 60)), ("car", (100, 40, 128, 70))]]
+    assert crowds(dataset.records[0]) == [(1, 0), (1, 0)]
+
+
 def test_kitti_keeps_cars_and_ignore_regions(root):
     scene = [("Car", (1.5, 2, 30, 40)), ("Van", (5, 5, 50, 50)), ("DontCare", (60, 10, 90, 20))]
     trees.write_kitti(root / "kitti", {"000000": scene})
@@ -109,6 +124,15 @@ def test_detrac_keeps_the_night_and_its_ignored_regions(root):
     assert [r["image_id"] for r in dataset.records] == ["MVI_2/img00003", "MVI_2/img00004"]
     assert boxes_of(dataset) == [[("car", car), ("car", region)], [("car", region)]]
     assert crowds(dataset.records[0]) == [(0, 0), (1, 0)]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_detrac_with_one_folder_of_pictures(root, nested):
+    trees.write_detrac(root / "old", "MVI_2", {3: [(10, 20, 40, 50)]})
+    labels = "DETRAC-Train-Annotations-XML"
+    for old, new in [("Insight-MVT_Annotation_Train", "DETRAC-Images"), (labels, labels)]:
+        os.renames(root / "old" / old, root / "detrac" / new / (new if nested else ""))
+    assert boxes_of(load_dataset("detrac_night_train")) == [[("car", (10, 20, 40, 50))]]
 
 
 def test_a_missing_download_says_where_it_belongs_and_where_it_comes_from(root):

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from detectron2.data.transforms import RotationTransform
 
 from oshot_sga.data import load_dataset
 from oshot_sga.utils.errors import UserError
@@ -38,6 +39,24 @@ def test_classes_are_in_the_order_of_their_ids_and_crowds_are_not_difficult(save
     assert dataset.classes == ["car", "dog", "owl"]
     flags = [(a["iscrowd"], a["difficult"]) for a in dataset.records[0]["annotations"]]
     assert flags == [(1, 0), (0, 0)]
+
+
+@pytest.mark.parametrize("degrees", [0, 30, 90, 135.5, 180, -20])
+def test_a_rotated_box_gives_the_upright_box_around_it(save, degrees):
+    content = coco_content({"000001": [("car", (40, 30, 80, 50))]})
+    content["annotations"][0]["attributes"] = {"occluded": False, "rotation": degrees}
+    turn = RotationTransform(96, 128, degrees, expand=False, center=(60, 40))
+    (annotation,) = load_dataset(save(content)).records[0]["annotations"]
+    assert annotation["bbox"] == pytest.approx(turn.apply_box([[40, 30, 80, 50]])[0])
+
+
+def test_other_fields_that_change_what_a_box_means(save):
+    content = coco_content()
+    content["annotations"][0].update(bbox=[10, 10, 60, 50], bbox_mode=0)
+    content["annotations"][1].update(ignore=1)
+    dataset = load_dataset(save(content))
+    assert boxes_of(dataset) == CLEAN
+    assert [a["difficult"] for a in dataset.records[0]["annotations"]] == [0, 1]
 
 
 def test_roboflows_project_category_is_no_class(save):
@@ -80,6 +99,8 @@ def test_pictures_elsewhere_are_asked_for(tmp_path, save):
         ("annotations", {"bbox": [1, 2, 3]}, 'no "bbox"'),
         ("annotations", {"bbox": [1, 2, None, 4]}, "None where a number"),
         ("annotations", {"bbox": [0.1, 0.2, 0.3, 0.4]}, "fractions"),
+        ("annotations", {"bbox_mode": 3}, "bbox_mode"),
+        ("annotations", {"rotation": "left"}, "'left' where a number"),
         ("annotations", {"category_id": 0}, "category 0"),
         ("annotations", {"image_id": 9}, "image_id 9"),
         ("categories", {"id": 2}, "'car' and 'dog' both have the id 2"),

@@ -1,6 +1,13 @@
-import numpy as np
+from pathlib import Path
 
+import numpy as np
+import pytest
+from matplotlib import get_data_path
+
+from oshot_sga.data import fonts, load_dataset
 from oshot_sga.data.drawing import draw_boxes
+from oshot_sga.data.sheet import contact_sheet
+from tests.trees import write_folder
 
 BLACK = np.zeros((100, 120, 3), np.uint8)
 
@@ -17,6 +24,24 @@ def test_a_label_keeps_its_colour():
     one = draw_boxes(BLACK, boxes, ["car", "person"])
     other = draw_boxes(BLACK, boxes, ["Person", "car"])
     assert one.getpixel((20, 70)) == other.getpixel((60, 70)) != one.getpixel((60, 70))
+
+
+@pytest.mark.parametrize("labels", ["éü", "жя", "αβ", "猫犬"])
+def test_different_letters_look_different(tmp_path, labels):
+    drawn = [np.asarray(draw_boxes(BLACK, [(5, 40, 80, 90)], [label])) for label in labels]
+    ink = [picture.max(axis=2) < 100 for picture in drawn]
+    assert not np.array_equal(*ink)
+    folders = [write_folder(tmp_path / label, {label: []}) for label in labels]
+    assert not np.array_equal(*(contact_sheet(load_dataset(folder)) for folder in folders))
+
+
+def test_an_installed_font_gives_what_the_usual_one_lacks(monkeypatch):
+    other = str(Path(get_data_path(), "fonts/ttf/STIXGeneral.ttf"))
+    monkeypatch.setattr(fonts, "_installed_fonts", lambda: [__file__, other])
+    monkeypatch.setattr(fonts, "_choose", fonts._choose.__wrapped__)
+    text, font = fonts.legible("Ⓐ 0.9", 12)
+    assert (text, font.path) == ("Ⓐ 0.9", other)
+    assert fonts.legible("é猫", 12)[0] == "é[U+732B]"
 
 
 def test_no_boxes_and_odd_ones():

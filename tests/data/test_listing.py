@@ -82,6 +82,14 @@ def test_a_folder_with_nothing_to_read_says_why(tmp_path):
         list_dataset(str(tmp_path / "c"))
 
 
+def test_a_sheet_saved_among_labelled_pictures_is_not_one_of_them(tmp_path):
+    write_voc(tmp_path / "voc")
+    save_drawing(RED, tmp_path / "voc/JPEGImages/sheet.jpg")
+    save_drawing(RED, tmp_path / "yolo/images/val/sheet.jpg")
+    for spec in (f"{tmp_path}/voc@all", write_yolo(tmp_path / "yolo")):
+        assert ids(load_dataset(spec)) == ["000001", "000002"]
+
+
 def test_drawings_are_left_out_by_their_mark_and_not_by_their_place(tmp_path, caplog, monkeypatch):
     logger = logging.getLogger("oshot_sga")
     monkeypatch.setattr(logger, "handlers", [caplog.handler])

@@ -86,8 +86,16 @@ def test_ids_may_hold_spaces_dots_and_folders(tmp_path, suffix):
 
 @pytest.mark.parametrize(
     ("pictures", "labels", "split"),
-    [("", "", "all"), ("valid", "valid", "valid"), ("images", "Annotations", "all")],
-    ids=["LabelImg", "Roboflow", "Label Studio"],
+    [
+        ("", "", "all"),
+        ("valid", "valid", "valid"),
+        ("images", "Annotations", "all"),
+        ("images", "xmls", "all"),
+        ("photos", "boxes", "all"),
+        ("", "boxes", "all"),
+        ("photos", "Annotations", "all"),
+        ("valid/photos", "valid/boxes", "valid"),
+    ],
 )
 def test_exports_without_split_files(tmp_path, pictures, labels, split):
     write_folder(tmp_path / pictures, SCENES | {"nothing": []})
@@ -97,6 +105,39 @@ def test_exports_without_split_files(tmp_path, pictures, labels, split):
     dataset = load_dataset(f"{tmp_path}@{split}")
     assert boxes_of(dataset) == [*CLEAN, []]
     assert ["nothing.xml" in str(problem) for problem in dataset.problems] == [True]
+
+
+def test_folders_that_could_pair_in_two_ways_are_refused(tmp_path):
+    write_folder(tmp_path / "photos")
+    for folder in ("first", "second"):
+        write_text(tmp_path / folder / "000001.xml", FIRST)
+    with pytest.raises(UserError, match=r"first with .*photos, or as .*second with"):
+        load_dataset(f"{tmp_path}@all")
+
+
+@pytest.mark.parametrize(
+    ("tags", "corners", "expected"),
+    [
+        ("<occluded>0</occluded>", "40.0 30.0 80.0 50.5", (40, 30, 80, 50.5)),
+        ("<occluded>0</occluded>", "41 31 80 50", (40, 30, 80, 50)),
+        ("<occluded>0</occluded>", "41 31.7 80 50", (40, 30.7, 80, 50)),
+        ("", "41.0 31.0 80.0 50.0", (40, 30, 80, 50)),
+        (
+            "<occluded>0</occluded><attributes><attribute><name>rotation</name>"
+            "<value>90.0</value></attribute></attributes>",
+            "40.0 30.0 80.0 50.0",
+            (50, 20, 70, 60),
+        ),
+    ],
+    ids=["CVAT", "VOC 2012", "VOC 2012 with a decimal", "a converter", "CVAT, rotated"],
+)
+def test_only_cvat_counts_from_zero(tmp_path, tags, corners, expected):
+    spec = write_voc(tmp_path, {"a": []})
+    sides = zip(("xmin", "ymin", "xmax", "ymax"), corners.split(), strict=True)
+    box = "".join(f"<{side}>{value}</{side}>" for side, value in sides)
+    text = f"<annotation><object><name>car</name>{tags}<bndbox>{box}</bndbox></object></annotation>"
+    write_text(tmp_path / "Annotations/a.xml", text)
+    assert boxes_of(load_dataset(spec)) == [[("car", expected)]]
 
 
 def test_another_kind_of_xml_is_not_taken_for_empty_pictures(tmp_path):

@@ -9,6 +9,8 @@ LAYOUTS = {
     "Roboflow": ("val: ../valid/images\nnc: 2\nnames: ['car', 'dog']", "valid/images"),
     "CVAT": ("path: .\nval: val.txt\nnames: [car, dog]", "images/val"),
     "LabelImg": ("val: shots\nnames: classes.txt", "shots"),
+    "moved": ("path: /home/them/set/shots\nval: images\nnames: [car, dog]", "set/shots/images"),
+    "moved from Windows": ("path: D:\\me\\shots\nval: images\nnames: [car, dog]", "shots/images"),
     "Windows": ("\ufeffval: C:\\set\\val\\images\r\nnames: [car, dog]\r\n", "val/images"),
 }
 
@@ -28,9 +30,20 @@ def test_layouts(tmp_path, config, folder):
 
 def test_outlines_give_their_box_and_no_file_means_no_objects(tmp_path):
     spec = write_yolo(tmp_path)
-    write_text(tmp_path / "labels/val/000001.txt", "1 0.25 0.5 0.5 0.25 0.75 1.0\n")
+    outlines = "1 0.25 0.5 0.5 0.25 0.75 1\n0 0 0 0.5 0 0.5 0.5 0 0.25"
+    write_text(tmp_path / "labels/val/000001.txt", outlines)
     (tmp_path / "labels/val/000002.txt").unlink()
-    assert boxes_of(load_dataset(spec)) == [[("dog", (32, 24, 96, 96))], []]
+    assert boxes_of(load_dataset(spec)) == [
+        [("dog", (32, 24, 96, 96)), ("car", (0, 0, 64, 48))],
+        [],
+    ]
+
+
+@pytest.mark.parametrize("extras", ["3", "0.97", "-1", "0.9 1", "1 0.9", "0.9 2", "0.9 17.0"])
+def test_a_confidence_or_a_track_id_is_no_part_of_the_box(tmp_path, extras):
+    spec = write_yolo(tmp_path)
+    write_text(tmp_path / "labels/val/000001.txt", f"0 0.5 0.5 0.5 0.25 {extras}")
+    assert boxes_of(load_dataset(spec))[0] == [("car", (32, 36, 96, 60))]
 
 
 def test_keypoints_are_not_taken_for_an_outline(tmp_path):
@@ -49,7 +62,8 @@ def test_keypoints_are_not_taken_for_an_outline(tmp_path):
         ("-1 0.5 0.5 0.1 0.1", "class -1"),
         ("0 64 48 20 20", "in pixels"),
         ("0 0,5 0,5 0,1 0,1", "'0,5'"),
-        ("0 0.5 0.5 0.1 0.1 0.97", "neither"),
+        ("0 0.5 0.5 0.1 0.1 1.57", "neither"),
+        ("0 0.5 0.5 0.1 0.1 0.9 0.8", "could be a triangle"),
     ],
 )
 def test_damage_is_named_but_only_if_labels_are_wanted(tmp_path, line, cause):

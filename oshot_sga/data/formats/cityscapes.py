@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from oshot_sga.data.formats.folder import walk
 from oshot_sga.data.listing import Box, Corners, Entry, Labels, Listing
@@ -34,6 +35,16 @@ def _extents(ids: np.ndarray) -> dict[int, Corners]:
     return extents
 
 
+def _parts(group: np.ndarray) -> list[Corners]:
+    """A box for each patch of a boolean map. A pole in front of a patch does not split it."""
+    gap = max(1, group.shape[1] // 100)
+    patches, _ = ndimage.label(ndimage.maximum_filter(group, gap + 1))
+    return [
+        (float(xs.start), float(ys.start), float(xs.stop), float(ys.stop))
+        for ys, xs in ndimage.find_objects(patches * group)
+    ]
+
+
 def _read_labels(file: Path) -> Labels:
     ids = read_id_map(file)
     boxes = []
@@ -41,7 +52,9 @@ def _read_labels(file: Path) -> Labels:
         # An instance is 1000 * label + its number, and a group is the bare label.
         group = instance < 1000
         if name := CLASS_OF_LABEL.get(instance if group else instance // 1000):
-            boxes.append(Box(name, corners, crowd=group))
+            # A class's groups share that id, and the official scorer ignores only their pixels.
+            parts = _parts(ids == instance) if group else [corners]
+            boxes += [Box(name, part, crowd=group) for part in parts]
     return Labels(file, boxes, (ids.shape[1], ids.shape[0]))
 
 

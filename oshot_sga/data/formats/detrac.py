@@ -21,12 +21,19 @@ def _boxes(element: Element, path: str) -> list[dict]:
     return [box.attrib for box in element.iterfind(path)]
 
 
+def _folder(root: Path, *names: str) -> Path:
+    """The first that is there. Some copies unpack into a second folder of the same name."""
+    folders = (folder for name in names for folder in (root / name / name, root / name))
+    return next(filter(Path.is_dir, folders), root / names[0])
+
+
 def read_detrac_night(root: Path, part: str, count: int) -> Listing:
     """Up to `count` labelled frames, evenly spaced over the night sequences of `Train` or `Test`.
 
     Only the annotation files tell which sequences are at night, so they are always opened.
     """
-    annotations = root / f"DETRAC-{part}-Annotations-XML"
+    annotations = _folder(root, f"DETRAC-{part}-Annotations-XML")
+    pictures = _folder(root, f"Insight-MVT_Annotation_{part}", "DETRAC-Images")
     if not annotations.is_dir():
         raise UserError(f"{annotations}: no such folder. It tells which sequences are at night.")
     entries = []
@@ -38,7 +45,7 @@ def read_detrac_night(root: Path, part: str, count: int) -> Listing:
         for frame in sequence.iterfind("frame"):
             number = int(*numbers([frame.get("num")], f"{file}: a frame"))
             image_id = f"{file.stem}/img{number:05d}"
-            path = root / f"Insight-MVT_Annotation_{part}" / f"{image_id}.jpg"
+            path = pictures / f"{image_id}.jpg"
             vehicles = _boxes(frame, "target_list/target/box")
             read_labels = partial(_read_labels, file, number, vehicles, ignored)
             entries.append(Entry(image_id, str(path), read_labels))

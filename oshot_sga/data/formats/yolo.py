@@ -2,13 +2,14 @@
 
 import os
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from oshot_sga.data.classes import read_class_names
-from oshot_sga.data.formats.folder import expand_home, walk, without_suffix
+from oshot_sga.data.formats.folder import expand_home, find_drawings, walk, without_suffix
 from oshot_sga.data.listing import Box, Corners, Entry, Labels, Listing
 from oshot_sga.data.parsing import numbers, read_lines, read_yaml
 from oshot_sga.utils.errors import UserError
@@ -27,8 +28,33 @@ def _class_names(content: dict, file: Path) -> dict[float, str]:
     return dict(sorted(zip(numbers(names, f"{file}: `names`"), names.values(), strict=True)))
 
 
-def _corners(values: list[float], has_keypoints: bool, where: str) -> Corners:
-    if len(values) == 4 or (has_keypoints and len(values) > 4):
+def _has_outlines(files: list[str]) -> bool:
+    for file in files:
+        with suppress(UserError):
+            if any(len(line.split()) > 7 for _, line in read_lines(file)):
+                return True
+    return False
+
+
+def _is_box(words: list[str], has_outlines: Callable[[], bool], where: str) -> bool:
+    """Whether a line is a box, perhaps followed by a confidence, a track id or both."""
+    extras = numbers(words[5:], where)
+    if len(words) not in (5, 6, 7) or not all(0 <= x <= 1 or x.is_integer() for x in extras):
+        return False
+    if len(words) < 7 or not all(0 <= x <= 1 for x in extras):
+        return True
+    if has_outlines():  # then this one has three corners
+        return False
+    if any(word.isdigit() for word in words[5:]):
+        return True
+    raise UserError(
+        f"{where} could be a triangle, or a box and two more columns. "
+        "Repeat a triangle's first corner at its end, or remove the columns."
+    )
+
+
+def _corners(values: list[float], is_box: bool, where: str) -> Corners:
+    if is_box:
         x, y, width, height = values[:4]
         corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
     elif len(values) >= 6 and len(values) % 2 == 0:  # an outline
@@ -48,14 +74,18 @@ def _label_file(picture: str) -> str:
     return beside if not os.path.lexists(apart) and os.path.lexists(beside) else apart
 
 
-def _read_labels(file: str, names: dict[float, str], has_keypoints: bool) -> Labels:
+def _read_labels(
+    file: str, names: dict[float, str], has_keypoints: bool, has_outlines: Callable[[], bool]
+) -> Labels:
     if not os.path.lexists(file):
         return Labels(file, [], remark="no such file, so the picture counts as empty")
     boxes = []
     for number, line in read_lines(file):
         where = f"{file}: line {number}"
-        index, *values = numbers(line.split(), where)
-        corners = _corners(values, has_keypoints, where)
+        words = line.split()
+        index, *values = numbers(words, where)
+        is_box = (has_keypoints and len(values) > 4) or _is_box(words, has_outlines, where)
+        corners = _corners(values, is_box, where)
         if index not in names:
             raise UserError(f"{where} has the class {index:g}, which `names` lacks. Count from 0.")
         boxes.append(Box(names[index], corners))
@@ -79,7 +109,9 @@ def _pictures(file: Path, content: dict, split: str) -> list[tuple[str, str]]:
     bases = [file.parent]
     if isinstance(content.get("path"), str):
         root = expand_home(content["path"].replace("\\", "/"))
-        bases = [file.parent / root, file.parent, root]
+        # It may be another machine's path, whose last folders lie beside this file.
+        tails = [file.parent.joinpath(*root.parts[start:]) for start in range(1, len(root.parts))]
+        bases = [file.parent / root, file.parent, root, *tails]
     sources: Any = content[split]
     pictures: dict[str, str] = {}
     for source in sources if isinstance(sources, list) else [sources]:
@@ -88,7 +120,10 @@ def _pictures(file: Path, content: dict, split: str) -> list[tuple[str, str]]:
             expected = bases[0] / source if isinstance(source, str) else "a path"
             raise UserError(f"{file}: `{split}` should lead to {expected}, which is not there.")
         if found.is_dir():
-            pictures |= {str(found / name): name for name in walk(found)}
+            inside = {str(found / name): name for name in walk(found)}
+            unlabelled = [path for path in inside if not os.path.lexists(_label_file(path))]
+            drawings = find_drawings(found, unlabelled)
+            pictures |= {path: name for path, name in inside.items() if path not in drawings}
             continue
         for _, line in read_lines(found):
             path = _locate(line, [found.parent, *bases]) or found.parent / line
@@ -97,8 +132,10 @@ def _pictures(file: Path, content: dict, split: str) -> list[tuple[str, str]]:
 
 
 def _listing(entries: list[Entry], names: dict[float, str]) -> Listing:
-    ids = {name: int(number) for number, name in sorted(names.items(), reverse=True)}
-    return Listing(entries, list(names.values()), category_ids=dict(reversed(ids.items())))
+    ids: dict[str, int] = {}
+    for number, name in names.items():
+        ids.setdefault(name, int(number))
+    return Listing(entries, list(names.values()), category_ids=ids)
 
 
 def read_yolo(file: Path, split: str | None, labels: bool) -> Listing:
@@ -124,7 +161,12 @@ def read_yolo(file: Path, split: str | None, labels: bool) -> Listing:
             return _listing(entries, _class_names(content, file))
         return Listing(entries)
     names = _class_names(content, file)
-    read = partial(_read_labels, names=names, has_keypoints="kpt_shape" in content)
+    read = partial(
+        _read_labels,
+        names=names,
+        has_keypoints="kpt_shape" in content,
+        has_outlines=cache(partial(_has_outlines, files)),
+    )
     entries = [
         e._replace(read_labels=partial(read, f)) for e, f in zip(entries, files, strict=True)
     ]

@@ -21,8 +21,9 @@ def _used_range(levels: np.ndarray, white: float) -> tuple[float, float]:
     sample = ndimage.median_filter(sample, 3, axes=(0, 1))[known]  # lone pixels and lines
     low, high = np.percentile(sample, [1, 99])
     # A cluster of bad pixels stands apart, where the lamps of a night scene have every shade.
-    shades = np.count_nonzero(np.histogram(sample, 64, (0, white))[0])
-    if shades <= 32 and (reach := _FENCE * (high - low)):
+    shades = np.histogram(sample, 64, (0, white))[0]
+    has_every_shade = shades.sum() == sample.size and np.count_nonzero(shades) > 32
+    if not has_every_shade and (reach := _FENCE * (high - low)):
         sample = sample[(low - reach <= sample) & (sample <= high + reach)]
     return float(sample.min()), float(sample.max())
 

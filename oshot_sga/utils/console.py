@@ -48,6 +48,7 @@ def run_command(
     _EARLY.buffer.clear()
     start_logging()
     warnings.filterwarnings("ignore", "torch.meshgrid")  # from Detectron2's anchors
+    warnings.filterwarnings("ignore", module="PIL")  # of unused metadata, and sizes in our limit
     try:
         return command(*args) or 0
     except (ReportedError, OSError) as error:

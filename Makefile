@@ -41,7 +41,7 @@ $(ENV)/.built-$(BUILD): environment.yml
 	rm -f $(ENV)/.built-*
 	touch $@
 
-# tidecv asks for opencv-python, which needs libGL. It gets the headless build instead.
+# tidecv, the tests' oracle, asks for opencv-python, which needs libGL. It gets the headless build.
 $(ENV)/.installed: $(ENV)/.built-$(BUILD) setup.py
 	$(PYTHON) -m pip install appdirs opencv-python-headless pandas seaborn types-PyYAML types-tabulate
 	$(PYTHON) -m pip install --no-deps --no-build-isolation tidecv==1.0.1 --editable .

@@ -1,3 +1,5 @@
+import sysconfig
+from importlib.metadata import distributions
 from pathlib import Path
 
 from setuptools import find_namespace_packages, find_packages, setup
@@ -6,6 +8,11 @@ from setuptools import find_namespace_packages, find_packages, setup
 CONFIGS = "oshot_sga.configs"
 config_packages = [CONFIGS, *(f"{CONFIGS}.{name}" for name in find_namespace_packages("configs"))]
 readme = Path(__file__).with_name("README.md")
+
+# For the newest SciPy, pip would replace a NumPy 1 under a torch and OpenCV that are built for it.
+# The folder is named because pip hides it from a build.
+installed = distributions(name="numpy", path=[sysconfig.get_path("platlib")])
+numpy = "numpy<2" if any(each.version.startswith("1.") for each in installed) else "numpy"
 
 setup(
     name="oshot-sga",
@@ -21,19 +28,22 @@ setup(
     package_data={"": ["*.yaml", "*.jinja"]},
     entry_points={"console_scripts": ["oshot-sga = oshot_sga_cli:main"]},
     # Detectron2 is not on PyPI, and it must match torch and torchvision: install those first.
+    # It is compiled against them, so no version of either is asked for here, nor any OpenCV.
     install_requires=[
-        "defusedxml",
-        "huggingface_hub",
+        "defusedxml>=0.7.1",
+        "filelock>=3.12",
+        "huggingface_hub>=1.3",
         "jinja2>=3",
         "matplotlib>=3.7",
-        "numpy",
+        numpy,
         "pillow>=11.1",
-        "pycocotools",
-        "pyyaml",
-        "safetensors",
+        "pycocotools>=2.0.7",
+        "pyyaml>=5.1",
+        "safetensors>=0.4.3",
         "scipy>=1.11",
-        "tabulate",
-        "timm",
-        "tqdm",
+        "tabulate>=0.9",
+        "timm>=1.0.3",
+        "tqdm>=4.60",
+        "transformers>=5",
     ],
 )

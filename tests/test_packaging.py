@@ -1,14 +1,15 @@
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
-
-pytestmark = pytest.mark.slow
 
 
 def run(*command, **options):
@@ -19,6 +20,21 @@ def run(*command, **options):
 
 def files(folder, pattern):
     return {path.relative_to(folder) for path in folder.rglob(pattern)}
+
+
+@pytest.mark.parametrize(("numpy", "limit"), [("1.26.4", "<2"), ("2.0.2", "")])
+def test_the_requirements_leave_the_compiled_stack_alone(numpy, limit, tmp_path, monkeypatch):
+    (tmp_path / f"numpy-{numpy}.dist-info").mkdir()
+    (tmp_path / f"numpy-{numpy}.dist-info/METADATA").write_text(f"Name: numpy\nVersion: {numpy}")
+    monkeypatch.chdir(ROOT)
+    with mock.patch("setuptools.setup") as setup, mock.patch("sysconfig.get_path") as get_path:
+        get_path.return_value = str(tmp_path)
+        runpy.run_path("setup.py")
+    requirements = map(Requirement, setup.call_args.kwargs["install_requires"])
+    limits = {each.name: str(each.specifier) for each in requirements}
+    assert limits.pop("numpy") == limit
+    assert all(each.startswith(">=") for each in limits.values())
+    assert not [name for name in limits if name.startswith(("torch", "opencv", "tidecv"))]
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +56,7 @@ def site(tmp_path_factory):
     return work / "site"
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_module_config_and_template(site):
     assert files(site / "oshot_sga/configs", "*.yaml") == files(ROOT / "configs", "*.yaml") != set()
     for pattern in ("*.py", "*.jinja"):
@@ -47,6 +64,7 @@ def test_the_wheel_holds_every_module_config_and_template(site):
     assert not (site / "tests").exists()
 
 
+@pytest.mark.slow
 def test_the_command_runs_away_from_the_checkout(site, tmp_path):
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     script = (

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from detectron2.utils import comm
 
 from oshot_sga import compat
 from oshot_sga.utils.console import run_command
@@ -135,6 +136,9 @@ def _join(
         torch.cuda.set_device(local_rank)
     dist.init_process_group("nccl" if on_gpu else "gloo", url, _PATIENCE, size, rank)
     compat.create_local_process_group(local_size)
+    # Under NCCL, Detectron2 gathers through a gloo group of its own, made with torch's 30 minutes.
+    # An old torch ignores this, so a long wait also starts with `comm.synchronize`.
+    dist.distributed_c10d._set_pg_timeout(_PATIENCE, comm._get_global_gloo_group())
     status = main()
     dist.destroy_process_group()
     return status

@@ -76,6 +76,7 @@ class _Evaluator(DatasetEvaluator, Generic[Kept]):
 
     def evaluate(self) -> dict[str, Any]:
         """The results on the main process, and nothing on the others."""
+        comm.synchronize()  # with the job's timeout, which the gather may lack
         shards = comm.gather(self._kept)
         if not comm.is_main_process():
             return {}

@@ -19,8 +19,7 @@ INSTALL_HELP = (
 )
 
 
-def _add_config_arguments(parser: argparse.ArgumentParser, config_help: str) -> None:
-    parser.add_argument("--config-file", metavar="FILE", help=config_help)
+def _add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--overlay",
         action="append",
@@ -44,7 +43,10 @@ def _add_import_argument(parser: argparse.ArgumentParser) -> None:
 
 def train(parser: argparse.ArgumentParser) -> None:
     """Train a detector and evaluate it, with and without adaptation."""
-    _add_config_arguments(parser, "the method: a file or a shipped name such as full_oshot")
+    parser.add_argument(
+        "--config-file", metavar="FILE", help="the method: a file or a name such as full_oshot"
+    )
+    _add_config_arguments(parser)
     parser.add_argument("--resume", action="store_true", help="go on from OUTPUT_DIR's last save")
     parser.add_argument("--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS")
     parser.add_argument("--num-gpus", type=int, default=1, help="workers on each machine")
@@ -56,13 +58,36 @@ def train(parser: argparse.ArgumentParser) -> None:
 
 def predict(parser: argparse.ArgumentParser) -> None:
     """Adapt to each picture and detect its objects."""
-    parser.add_argument("--weights", required=True, metavar="FILE", help="the checkpoint")
-    parser.add_argument("--output", required=True, metavar="DIR", help="gets predictions.json")
-    _add_config_arguments(parser, "needed for a stock Detectron2 checkpoint")
-    parser.add_argument("--classes", metavar="FILE", help="a stock model's classes, one a line")
-    parser.add_argument("--draw", action="store_true", help="also save pictures with their boxes")
     parser.add_argument(
-        "--draw-from", type=float, default=0.5, metavar="SCORE", help="default: 0.5"
+        "--weights",
+        action="append",
+        required=True,
+        metavar="FILE",
+        help="a checkpoint, hf://OWNER/NAME or a Hugging Face folder; several are fused",
+    )
+    parser.add_argument("--output", required=True, metavar="DIR", help="gets predictions.json")
+    parser.add_argument(
+        "--config-file",
+        action="append",
+        metavar="FILE",
+        help="the YAML or LazyConfig of a stock Detectron2 checkpoint",
+    )
+    _add_config_arguments(parser)
+    parser.add_argument(
+        "--classes",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a stock model's classes, or what to ask an open-vocabulary one for; one a line",
+    )
+    parser.add_argument("--draw", action="store_true", help="also save pictures with their boxes")
+    parser.add_argument("--labels", action="store_true", help="also save a COCO labels.json")
+    parser.add_argument(
+        "--threshold",
+        "--draw-from",
+        type=float,
+        metavar="SCORE",
+        help="from which a box is drawn or labelled; default: the model's own, mostly 0.5",
     )
     parser.add_argument(
         "inputs",

@@ -53,7 +53,8 @@ def inference(device: str, rounds: int) -> Iterator[Row]:
     inputs, plain = picture(size=SIZE), PlainOshot(cfg, model)
     image, plan = inputs["image"].to(device), InnerLoop().plan(5, seed=0)
     with torch.no_grad():
-        assert len(model.detect(image)[1]) == 300
+        unadapted = AdaptiveDetector(build("baseline", device)[0], model)([inputs])[0]
+        assert len(unadapted["proposals"]) == 300
         assert len(PseudoBoxes.from_config(cfg).find(model, image)) == 10
 
     def adaptive(method: str, precision: str) -> Callable:

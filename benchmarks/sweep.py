@@ -1,23 +1,31 @@
-"""Compare test-time settings on one checkpoint: AP50, the paired gain over the first, and time.
+"""Compare test-time settings on one detector: AP50, the paired gain over the first, and time.
 
     python -m benchmarks.sweep model_final.pth --datasets 'people_art_val#tune' \\
         --settings 'METHOD none' 'METHOD rotation LR 1e-4' 'METHOD rotation LR 4e-4'
 
 Keys without a dot are under TEST.ADAPT. Choose on `#tune` halves, and report on `#report`.
+AP does not show what a service with a fixed threshold sees, so recall and precision follow.
 """
 
 import argparse
 import time
-from statistics import fmean
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 from tabulate import tabulate
 from tqdm import tqdm
 
-from oshot_sga import AdaptivePredictor
+from oshot_sga import AdaptivePredictor, load_detector
 from oshot_sga.data import load_dataset, read_record
 from oshot_sga.evaluation import to_entries
+from oshot_sga.evaluation.boxes import FOREIGN
 from oshot_sga.evaluation.comparison import paired_gain
+from oshot_sga.evaluation.matching import Match
 from oshot_sga.evaluation.scoring import Scorer
+
+THRESHOLDS = (0.5, 0.7, 0.9)
+AT = " / ".join(map(str, THRESHOLDS))
+HEADER = ["Data set", "Setting", "AP50", "Gain", "AP", f"Recall at {AT}", "Precision", "Time"]
 
 
 def as_opts(setting: str) -> list[str]:
@@ -26,42 +34,64 @@ def as_opts(setting: str) -> list[str]:
     return words
 
 
-def sweep(weights: str, specs: list[str], settings: list[str]) -> str:
-    predictors = [AdaptivePredictor.from_checkpoint(weights, as_opts(each)) for each in settings]
-    names = predictors[0].class_names
-    cells: list[list[str]] = [[] for _ in settings]
-    scores: list[list[float]] = [[] for _ in settings]
-    seconds = [0.0] * len(settings)
-    for spec in specs:
-        dataset = load_dataset(spec)
-        entries: list[list] = [[] for _ in settings]
-        for record in tqdm(dataset.records, spec, disable=None):
-            picture = read_record(record)
-            for row, predictor in enumerate(predictors):  # in turns, for fair times
-                start = time.perf_counter()
-                instances = predictor.detect_rgb(picture)["instances"]
-                seconds[row] += time.perf_counter() - start
-                entries[row].append(to_entries(instances, record, names))
-        scorer = Scorer(dataset, names)
-        detections = [scorer.detections(each) for each in entries]
-        matches = [scorer.match(each) for each in detections]
-        first = scorer.precision(detections[0], matches[0])["AP50"]
-        for row, own in enumerate(matches):
-            gain = paired_gain(matches[0], own)[0]
-            scores[row].append(first + gain["difference"])
-            interval = " ({:+.1f} to {:+.1f})".format(*gain["interval"]) if row else ""
-            cells[row].append(f"{scores[row][-1]:.1f}{interval}")
-    rows = [
-        [setting, *cells[row], f"{fmean(scores[row]):.2f}", f"{seconds[row] / seconds[0]:.1f}x"]
-        for row, setting in enumerate(settings)
+def recall_and_precision(matches: Sequence[Match]) -> list[str]:
+    """Over all objects, at each of THRESHOLDS."""
+    known = np.concatenate([each.detections.classes for each in matches]) != FOREIGN
+    scores = np.concatenate([each.detections.scores for each in matches])[known]
+    hits = np.concatenate([each.hits for each in matches])[known]
+    objects = sum(each.objects.counted.sum() for each in matches)
+    kept = [hits[scores >= threshold] for threshold in THRESHOLDS]
+    return [
+        " / ".join(f"{100 * each.sum() / objects:.1f}" for each in kept),
+        " / ".join(f"{100 * each.sum() / max(len(each), 1):.1f}" for each in kept),
     ]
-    return tabulate(rows, ["Setting", *specs, "Mean", "Time"], "github", disable_numparse=True)
+
+
+def compare(predictors: dict[str, AdaptivePredictor], spec: str) -> Iterator[list[str]]:
+    """A row for each setting."""
+    dataset, names = load_dataset(spec), next(iter(predictors.values())).class_names
+    entries: dict[str, list] = {setting: [] for setting in predictors}
+    seconds = dict.fromkeys(predictors, 0.0)
+    for record in tqdm(dataset.records, spec, disable=None):
+        picture = read_record(record)
+        for setting, predictor in predictors.items():  # in turns, for fair times
+            start = time.perf_counter()
+            instances = predictor.detect_rgb(picture)["instances"]
+            seconds[setting] += time.perf_counter() - start
+            entries[setting].append(to_entries(instances, record, names))
+    scorer, first = Scorer(dataset, names), next(iter(predictors))
+    matches = {}
+    for setting, own in entries.items():
+        detections = scorer.detections(own)
+        matches[setting] = scorer.match(detections)
+        scores = scorer.precision(detections, matches[setting])
+        gain = paired_gain(matches[first], matches[setting])[0]
+        interval = "{:+.1f} ({:+.1f} to {:+.1f})".format(gain["difference"], *gain["interval"])
+        yield [
+            spec,
+            setting,
+            f"{scores['AP50']:.1f}",
+            interval if setting != first else "",
+            f"{scores['AP']:.1f}",
+            *recall_and_precision(matches[setting]),
+            f"{seconds[setting] / seconds[first]:.1f}x",
+        ]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("weights")
+    parser.add_argument("weights", nargs="+", help="several are fused")
+    parser.add_argument("--config-file")
+    parser.add_argument("--classes", nargs="+", default=[], metavar="NAME")
     parser.add_argument("--datasets", nargs="+", required=True)
     parser.add_argument("--settings", nargs="+", required=True)
+    parser.add_argument("--common", default="", metavar="SETTING", help="for all of them")
     args = parser.parse_args()
-    print(sweep(args.weights, args.datasets, args.settings))
+    predictors = {}
+    for setting in args.settings:
+        opts = as_opts(f"{args.common} {setting}")
+        detector = load_detector(args.weights, args.config_file, classes=args.classes, opts=opts)
+        predictors[setting] = AdaptivePredictor(detector)
+    for spec in args.datasets:
+        table = tabulate(compare(predictors, spec), HEADER, "github", disable_numparse=True)
+        print(table, end="\n\n", flush=True)

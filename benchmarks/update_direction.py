@@ -6,15 +6,16 @@ An update that did nothing would keep the AP too, so this compares the updates t
 """
 
 import argparse
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from oshot_sga import AdaptivePredictor
 from oshot_sga.data import load_dataset, read_record
-from oshot_sga.data.mapper import Mapper
 from oshot_sga.modeling import PseudoBoxes
 from oshot_sga.modeling.layers import bf16
+from oshot_sga.modeling.scopes import trainable
 
 LITERAL = PseudoBoxes(max_boxes=None, proposals=None, refresh=True)
 
@@ -22,14 +23,15 @@ LITERAL = PseudoBoxes(max_boxes=None, proposals=None, refresh=True)
 def update(predictor: AdaptivePredictor, image: Tensor, seed: int, literal: bool) -> Tensor:
     """The backbone's change after five steps, flattened. Dropout is off, so that only the boxes
     and the precision differ."""
-    detector, model = predictor.model, predictor.model.model
-    assert model.rotation_head is not None
+    adaptive = predictor.model
+    model: Any = adaptive.model
     model.rotation_head.dropout = 0
     boxes = LITERAL if literal else PseudoBoxes.from_config(predictor.cfg)
-    loss = bf16(model.device, detector.in_bf16 and not literal)(boxes.rotation_loss(model, image))
-    loop, start = detector.inner_loop, model.trainable("backbone", "rotation_head")
+    in_bf16 = adaptive.detector.in_bf16 and not literal
+    loss = bf16(model.device, in_bf16)(boxes.rotation_loss(model, image))
+    loop, start = adaptive.inner_loop, trainable(model, "backbone", "rotation_head")
     *_, end = loop.descend(model, start, loss, loop.plan(5, seed))
-    return torch.cat([(end[n] - start[n].detach()).flatten() for n in model.trainable("backbone")])
+    return torch.cat([(end[n] - start[n].detach()).flatten() for n in trainable(model, "backbone")])
 
 
 if __name__ == "__main__":
@@ -38,9 +40,9 @@ if __name__ == "__main__":
     parser.add_argument("dataset")
     args = parser.parse_args()
     predictor = AdaptivePredictor.from_checkpoint(args.weights, ["TEST.ADAPT.METHOD", "rotation"])
-    mapper, rows = Mapper(predictor.cfg, training=False), []
+    detector, rows = predictor.model.detector, []
     for seed, record in enumerate(load_dataset(args.dataset).records):
-        image = mapper.prepare(read_record(record))["image"].to(predictor.model.model.device)
+        image = detector.prepare(read_record(record)).to(detector.device)
         fast, literal = (update(predictor, image, seed, each) for each in (False, True))
         if literal.any():
             rows.append([torch.cosine_similarity(fast, literal, 0), fast.norm() / literal.norm()])

@@ -1,15 +1,19 @@
 """Cross-domain object detection for Detectron2. Importing it fills the registries."""
 
+from oshot_sga.utils import versions  # noqa: F401
+
+# isort: split
 from oshot_sga.adaptation import (
     ADAPTATION_REGISTRY,
     Adaptation,
     AdaptiveDetector,
     AdaptivePredictor,
 )
+from oshot_sga.checkpoint import load_config
 from oshot_sga.config import add_oshot_sga_config
-from oshot_sga.config_files import load_config
 from oshot_sga.data import register_dataset
 from oshot_sga.data.loader import build_train_loader
+from oshot_sga.detectors import Detector, load_detector
 from oshot_sga.engine import EMAHook, ProgressiveSamplingHook, Trainer
 from oshot_sga.evaluation import CrossDomainEvaluator, TIDEEvaluator
 from oshot_sga.modeling import (
@@ -32,6 +36,7 @@ __all__ = [
     "CrossDomainEvaluator",
     "CrossDomainRCNN",
     "CrossDomainRes5ROIHeads",
+    "Detector",
     "EMAHook",
     "ProgressiveSamplingHook",
     "RotationHead",
@@ -44,5 +49,6 @@ __all__ = [
     "add_oshot_sga_config",
     "build_train_loader",
     "load_config",
+    "load_detector",
     "register_dataset",
 ]

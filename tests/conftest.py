@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 
 from oshot_sga.checkpoint import save_checkpoint
@@ -24,7 +26,7 @@ def save_detector(tmp_path):
 
     def save(name="oshot", *settings, file="start/model.pth"):
         cfg = tiny_config(name, {"MODEL.CLASS_NAMES": CLASSES}, *settings)
-        save_checkpoint(tmp_path / file, tiny_model(cfg), cfg)
+        save_checkpoint(tmp_path / file, tiny_model(cfg).state_dict(), cfg)
         return str(tmp_path / file)
 
     return save
@@ -40,3 +42,11 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def hub_model(tmp_path_factory):
+    """Gives the folder of a tiny Hugging Face detector of a family."""
+    from tests.hub_models import save_hub_model  # importing transformers is slow
+
+    return cache(lambda family: save_hub_model(family, tmp_path_factory.mktemp(family)))

@@ -11,7 +11,7 @@ from detectron2.modeling import build_model
 from torch import nn
 from torchvision.ops import roi_align
 
-from oshot_sga.config_files import stock_config
+from oshot_sga.config.stock import stock_config
 
 
 def stock_twin(cfg, model):

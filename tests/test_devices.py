@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from oshot_sga import ADAPTATION_REGISTRY, AdaptiveDetector
-from oshot_sga.checkpoint import read_checkpoint
 from tests.oracles import stock_twin
 from tests.tiny import (
     FPN,
@@ -13,6 +12,7 @@ from tests.tiny import (
     VIT,
     assert_same_instances,
     picture,
+    read_checkpoint,
     tiny_config,
     tiny_model,
 )

@@ -103,12 +103,24 @@ def picture(seed=0, size=(64, 80), labelled=False):
     return inputs
 
 
+def detections(*rows, size=(100, 100)):
+    """Rows of (left, top, right, bottom, score, class)."""
+    table = torch.tensor(rows, dtype=torch.float32).view(-1, 6)
+    boxes, scores, classes = Boxes(table[:, :4]), table[:, 4], table[:, 5].long()
+    return Instances(size, pred_boxes=boxes, scores=scores, pred_classes=classes)
+
+
 def assert_same_instances(found, expected, atol=0.0):
     assert len(found) == len(expected) > 0
     assert torch.equal(found.pred_classes, expected.pred_classes)
     torch.testing.assert_close(found.scores, expected.scores, atol=atol, rtol=0)
     boxes, expected_boxes = found.pred_boxes.tensor, expected.pred_boxes.tensor
     torch.testing.assert_close(boxes, expected_boxes, atol=100 * atol, rtol=0)
+
+
+def read_checkpoint(path):
+    """A file's contents as torch itself reads them."""
+    return torch.load(path, weights_only=True)
 
 
 def snapshot(model):

@@ -1,14 +1,19 @@
 """What a single-picture method is, and the registry of them."""
 
 import re
+import zlib
 from collections.abc import Callable
+from functools import cached_property
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances
 from detectron2.utils.registry import Registry
 from torch import Tensor
 
-from oshot_sga.modeling import CrossDomainRCNN, Step
+from oshot_sga.detectors import NetworkDetector
+from oshot_sga.modeling import Step
+from oshot_sga.utils.seeding import derive_seed
 
 Detect = Callable[[Tensor], Instances]
 
@@ -16,19 +21,25 @@ Detect = Callable[[Tensor], Instances]
 class Adaptation:
     """A way to adapt to one picture. Override any of `prepare`, `loss` and `detect`.
 
-    An instance lives for one picture, and the model it sees is in eval mode, under whatever
-    weights adaptation has reached. It must not write to the model's tensors.
+    An instance lives for one picture. Its `model` is the detector, which also answers for its
+    network's attributes; that is in eval mode, under whatever weights adaptation has reached.
+    A method must not write to the model's tensors.
     """
 
-    #: The children of the model that `loss` trains.
+    #: The parts of the network that `loss` trains.
     trains: tuple[str, ...] = ()
 
-    def __init__(self, cfg: CfgNode, model: CrossDomainRCNN, image: Tensor) -> None:
+    def __init__(self, cfg: CfgNode, model: NetworkDetector, image: Tensor) -> None:
         """`image` is (3, H, W), resized, from 0 to 255, in the order of INPUT.FORMAT."""
         self.cfg, self.model, self.image = cfg, model, image
 
+    @cached_property
+    def generator(self) -> torch.Generator:
+        """Draw from this, and the result depends only on the picture and cfg.SEED."""
+        return torch.Generator().manual_seed(picture_seed(self.cfg, self.image))
+
     @staticmethod
-    def obstacle(model: CrossDomainRCNN) -> str | None:
+    def obstacle(model: NetworkDetector) -> str | None:
         """Why this method cannot work on `model`, if it cannot."""
         return None
 
@@ -43,6 +54,11 @@ class Adaptation:
     def detect(self, image: Tensor, plain: Detect) -> Instances:
         """The final detections, given a function that detects without this method."""
         return plain(image)
+
+
+def picture_seed(cfg: CfgNode, image: Tensor) -> int:
+    pixels = image.to("cpu", torch.uint8).contiguous().numpy()
+    return derive_seed(max(cfg.SEED, 0), zlib.crc32(pixels))
 
 
 class _SnakeCaseRegistry(Registry):

@@ -1,19 +1,18 @@
 """From a checkpoint to detections in a few lines."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from detectron2.config import CfgNode
 
 from oshot_sga.adaptation.detector import AdaptiveDetector
-from oshot_sga.config import step_counts
-from oshot_sga.config_files import load_config
-from oshot_sga.config_inheritance import settled
-from oshot_sga.data import read_picture
-from oshot_sga.data.mapper import Mapper
-from oshot_sga.modeling.loading import load_detector
+from oshot_sga.checkpoint import Checkpoint
+from oshot_sga.checkpoint.inheritance import following_checkpoint
+from oshot_sga.config import step_counts, with_our_keys
+from oshot_sga.detectors import Detector, FusedDetector, load_detector
+from oshot_sga.detectors.detector import Picture, as_rgb, checked
+from oshot_sga.detectors.loading import File, detector_from_config
 from oshot_sga.utils.errors import UserError
 
 
@@ -23,32 +22,83 @@ class AdaptivePredictor:
     >>> predictor = AdaptivePredictor.from_checkpoint("model_final.pth")
     >>> instances = predictor("street.jpg")["instances"]
     >>> [predictor.class_names[i] for i in instances.pred_classes]
+
+    Attributes:
+        detector: the `Detector` that it adapts, which has the working `threshold`.
+        models: an `AdaptiveDetector` for each of that one's members. `model` is the first.
     """
 
-    def __init__(self, cfg: CfgNode) -> None:
-        self.cfg = settled(cfg, training=False)
-        self.cfg.TEST.ADAPT.STEPS = step_counts(self.cfg)[-1]
-        model, self.class_names = load_detector(self.cfg)
-        self.model = AdaptiveDetector(self.cfg, model)
-        self._mapper = Mapper(self.cfg, training=False)
+    def __init__(self, cfg: CfgNode | Detector, *, all_counts: bool = False) -> None:
+        """
+        Args:
+            cfg: a config with MODEL.WEIGHTS, or a detector from `load_detector`.
+            all_counts: detect at each of TEST.ADAPT.STEPS, and not only at the largest.
+        """
+        if isinstance(cfg, Detector):
+            self.detector = cfg
+        else:
+            self.detector = detector_from_config(following_checkpoint(cfg, training=False))
+            Checkpoint.forget()
+        self.cfg, self.class_names = self.detector.cfg, self.detector.class_names
+        self.models = []
+        for member in self.detector.members:
+            own = with_our_keys(member.cfg)
+            if not all_counts:
+                own.TEST.ADAPT.STEPS = step_counts(own)[-1]
+            self.models.append(AdaptiveDetector(own, member))
+        self.model = self.models[0]
 
     @classmethod
     def from_checkpoint(
-        cls, path: str | Path, opts: Sequence[Any] = (), config_file: str | Path | None = None
+        cls,
+        path: File | Sequence[File],
+        opts: Sequence[Any] = (),
+        config_file: File | Sequence[File] | None = None,
     ) -> "AdaptivePredictor":
-        """Our checkpoints need only their `path`; stock ones also need their `config_file`."""
-        return cls(load_config(config_file, opts=["MODEL.WEIGHTS", path, *opts], training=False))
+        """Takes whatever `load_detector` does. Only a stock checkpoint needs a `config_file`."""
+        return cls(load_detector(path, config_file, opts=opts))
 
-    def __call__(self, picture: np.ndarray | str | Path) -> dict:
-        """The output of `AdaptiveDetector` for a file, or an (H, W, 3) array in BGR order."""
-        if isinstance(picture, str | Path):
-            return self.detect_rgb(read_picture(picture), str(picture))
-        if not isinstance(picture, np.ndarray):
-            raise UserError(f"Expected a path or a BGR array, but got a {type(picture).__name__}.")
-        if picture.ndim != 3 or picture.shape[2] != 3 or picture.dtype != np.uint8:
-            raise UserError(f"Expected (H, W, 3) uint8, but got {picture.shape} {picture.dtype}.")
-        return self.detect_rgb(picture[:, :, ::-1])
+    @property
+    def method(self) -> str:
+        """What TEST.ADAPT.METHOD came to, for each member."""
+        return ", ".join(model.method for model in self.models)
+
+    def describe(self) -> str:
+        if len(self.models) == 1:
+            return self.model.describe()
+        return "\n".join(f"{x.cfg.MODEL.WEIGHTS}: {x.describe()}" for x in self.models)
+
+    def __call__(self, picture: Picture) -> dict:
+        """The output of `AdaptiveDetector` for a file, or an (H, W, 3) uint8 array in BGR order."""
+        name = "an image" if isinstance(picture, np.ndarray) else str(picture)
+        return self.detect_rgb(as_rgb(picture), name)
 
     def detect_rgb(self, picture: np.ndarray, name: str = "an image") -> dict:
         """The same for an RGB array; `name` is for the log."""
-        return self.model([self._mapper.prepare(picture) | {"file_name": name}])[0]
+        height, width = checked(picture).shape[:2]
+        outputs = []
+        for model in self.models:
+            inputs = {"image": model.detector.prepare(picture), "height": height, "width": width}
+            outputs.append(output := model([inputs | {"file_name": name}])[0])
+            count = len(model.detector.class_names)
+            if count and (output["instances"].pred_classes >= count).any():
+                raise UserError(f"The model has more classes than the {count} that were named.")
+        if isinstance(self.detector, FusedDetector):
+            return _fused(self.detector, outputs)
+        return outputs[0]
+
+
+def _fused(detector: FusedDetector, outputs: list[dict]) -> dict:
+    """A member that does not adapt has its one result at every step count."""
+    counts = sorted(max((output["trajectory"] for output in outputs), key=max))
+
+    def at(count: int, key: str) -> list:
+        return [output[key].get(count, output[key].get(0)) for output in outputs]
+
+    trajectory = {count: detector.fuse(at(count, "trajectory")) for count in counts}
+    return {
+        "instances": trajectory[counts[-1]],
+        "trajectory": trajectory,
+        "seconds": {count: sum(at(count, "seconds")) for count in counts},
+        **{key: any(output[key] for output in outputs) for key in ("fell_back", "takes_steps")},
+    }

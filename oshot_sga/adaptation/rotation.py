@@ -5,8 +5,10 @@ from functools import cached_property
 from torch import Tensor
 
 from oshot_sga.adaptation.method import ADAPTATION_REGISTRY, Adaptation
-from oshot_sga.modeling import CrossDomainRCNN, PseudoBoxes, Step
+from oshot_sga.detectors import NetworkDetector
+from oshot_sga.modeling import PseudoBoxes, Step
 from oshot_sga.modeling.inner_loop import Loss
+from oshot_sga.modeling.scopes import trainable
 
 
 @ADAPTATION_REGISTRY.register()
@@ -16,14 +18,14 @@ class Rotation(Adaptation):
     trains = ("backbone", "rotation_head")
 
     @staticmethod
-    def obstacle(model: CrossDomainRCNN) -> str | None:
-        if model.rotation_head is None:
+    def obstacle(model: NetworkDetector) -> str | None:
+        if getattr(model, "rotation_head", None) is None:
             return "it has no trained rotation head"
-        return None if model.trainable("backbone") else "all of its backbone is frozen"
+        return None if trainable(model.network, "backbone") else "all of its backbone is frozen"
 
     @cached_property
     def _loss(self) -> Loss:
-        return PseudoBoxes.from_config(self.cfg).rotation_loss(self.model, self.image)
+        return PseudoBoxes.from_config(self.cfg).rotation_loss(self.model.network, self.image)
 
     def loss(self, step: Step) -> Tensor | None:
         return self._loss(step)

@@ -8,13 +8,15 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from tabulate import tabulate
 
+from oshot_sga.checkpoint import load_config
 from oshot_sga.config import step_counts
-from oshot_sga.config_files import load_config
 from oshot_sga.data import read_record
-from oshot_sga.data.drawing import draw_boxes
+from oshot_sga.data.drawing import draw_boxes, is_drawing, save_drawing
 from oshot_sga.data.scenes import write_scenes
+from oshot_sga.detectors import Detectron2Detector
 from oshot_sga.engine import Trainer
 from oshot_sga.engine.testing import Tester
+from oshot_sga.utils.errors import UserError
 
 _TRAINING_SCENES, _TEST_SCENES = 400, 60
 _TILE, _CAPTION = 256, 32
@@ -22,10 +24,13 @@ _TILE, _CAPTION = 256, 32
 
 def run(args: Namespace) -> None:
     output = Path(args.output)
-    source = write_scenes(output / "scenes/train", _TRAINING_SCENES, seed=0, shifted=False)
-    clean = write_scenes(output / "scenes/clean", _TEST_SCENES, seed=1, shifted=False)
-    hazy = write_scenes(output / "scenes/hazy", _TEST_SCENES, seed=1, shifted=True)
+    if (sheet := output / "before_after.png").exists() and not is_drawing(sheet):
+        raise UserError(f"{sheet} is not the demo's. Move it, or choose another --output.")
+    output.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="run-", dir=output))
+    source = write_scenes(folder / "scenes/train", _TRAINING_SCENES, seed=0, shifted=False)
+    clean = write_scenes(folder / "scenes/clean", _TEST_SCENES, seed=1, shifted=False)
+    hazy = write_scenes(folder / "scenes/hazy", _TEST_SCENES, seed=1, shifted=True)
     opts = ["DATASETS.TRAIN", [source], "DATASETS.TEST", [], "OUTPUT_DIR", folder, *args.opts]
     trainer = Trainer(load_config("full_oshot", ["sizes/cpu", "sizes/demo"], opts))
     trainer.train()
@@ -36,7 +41,8 @@ def run(args: Namespace) -> None:
         cfg.DATASETS.TEST, cfg.TEST.ADAPT.METHOD = (dataset,), method
         cfg.TEST.ADAPT.STEPS = [0, step_counts(cfg)[-1]]
         cfg.OUTPUT_DIR = str(folder / method)
-        results = Tester(cfg, trainer.data.classes).evaluate(trainer.detector)
+        detector = Detectron2Detector(cfg, trainer.detector, trainer.data.classes)
+        results = Tester(cfg, detector.class_names).evaluate(detector)
         return {"method": results["method"], **results["datasets"][dataset]}
 
     plain, rotation, auto = test(clean, "none"), test(hazy, "rotation"), test(hazy, "auto")
@@ -49,12 +55,12 @@ def run(args: Namespace) -> None:
         gain = "{difference:+.1f} ({interval[0]:+.1f} to {interval[1]:+.1f}): {verdict}"
         verdict = gain.format(**last["gain"]) if "gain" in last else ""
         rows.append(["hazy", f"{result['method']} ({note})", last["AP50"], verdict])
-    _before_and_after(auto["examples"]).save(output / "before_after.png")
+    save_drawing(_before_and_after(auto["examples"]), sheet)
     print(
         tabulate(rows, ["Scenes", "Adaptation", "AP50", "Gain (95% interval)"], floatfmt=".1f"),
         "",
         "These scenes are synthetic: the figures show the machinery, not what your data will gain.",
-        f"Before and after: {output / 'before_after.png'}",
+        f"Before and after: {sheet}",
         f"The detector:     {folder / 'model_final.pth'}",
         "",
         "On your own data:",

@@ -62,7 +62,7 @@ class _Batches(Dataset):
             DatasetFromList(records, copy=False) if records else ()
             for records in (data.source, data.target)
         )
-        self.mapper, self.seed = Mapper(cfg, training=True), seed
+        self.mapper, self.seed = Mapper(cfg), seed
         self.total = cfg.SOLVER.IMS_PER_BATCH
         self.own = range(comm.get_rank(), self.total, comm.get_world_size())
 

@@ -1,4 +1,4 @@
-"""From a record to a model's input."""
+"""From a record to a model's input in training."""
 
 import numpy as np
 import torch
@@ -50,20 +50,20 @@ class _NeverToNothing(T.Augmentation):
 class Mapper:
     """Detectron2's `DatasetMapper` for boxes, on pictures as a viewer shows them."""
 
-    def __init__(self, cfg: CfgNode, training: bool) -> None:
-        resize, *flips = detection_utils.build_augmentation(cfg, training)
+    def __init__(self, cfg: CfgNode) -> None:
+        resize, *flips = detection_utils.build_augmentation(cfg, is_train=True)
         steps = [_NeverToNothing(resize), *flips]
-        if training and cfg.INPUT.CROP.ENABLED:
+        if cfg.INPUT.CROP.ENABLED:
             steps.insert(0, T.RandomCrop(cfg.INPUT.CROP.TYPE, cfg.INPUT.CROP.SIZE))
-        if training and cfg.INPUT.ZOOM_IN:
+        if cfg.INPUT.ZOOM_IN:
             steps.insert(0, ZoomIn(cfg.INPUT.ZOOM_IN))
         self.augment = T.AugmentationList(steps)
-        self.training, self.channel_order = training, cfg.INPUT.FORMAT
+        self.channel_order = cfg.INPUT.FORMAT
         self.strong_share = cfg.INPUT.STRONG_VIEW
 
     def __call__(self, record: dict) -> dict:
         mapped = {key: value for key, value in record.items() if key != "annotations"}
-        if not self.training or "annotations" not in record:
+        if "annotations" not in record:
             return mapped | self.prepare(read_record(record))
         boxes = np.array([x["bbox"] for x in record["annotations"]], np.float32).reshape(-1, 4)
         classes = torch.tensor([x["category_id"] for x in record["annotations"]], dtype=torch.long)

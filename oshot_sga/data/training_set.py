@@ -3,14 +3,16 @@
 import hashlib
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 
-from oshot_sga.config_inheritance import starting_config
+from oshot_sga.checkpoint.inheritance import starting_config
 from oshot_sga.data import Dataset, load_dataset, match_classes
 from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.files import digest_of, file_digest
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +61,14 @@ class TrainingSet:
         for key, records in parts.items():
             for record in records:
                 digests[key].update(repr((record["image_id"], record.get("annotations"))).encode())
-        return {key: digest.hexdigest() for key, digest in digests.items()}
+        files = {f"files of {key}": pictures_digest(records) for key, records in parts.items()}
+        return {key: digest.hexdigest() for key, digest in digests.items()} | files
+
+
+def pictures_digest(records: Sequence[dict]) -> str:
+    """Changes when any picture's file does, wherever they lie."""
+    with ThreadPoolExecutor(4) as pool:
+        return digest_of(*pool.map(file_digest, (record["file_name"] for record in records)))
 
 
 def aligns(cfg: CfgNode) -> bool:

@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.engine import HookBase
+from torch import nn
 
 from oshot_sga.data.training_set import TrainingSet
-from oshot_sga.engine.teacher import FrozenTeacher, Labeller, MovingTeacher, Teacher
-from oshot_sga.modeling import CrossDomainRCNN
 from oshot_sga.modeling.scopes import unwrapped
+from oshot_sga.teaching.teachers import FrozenTeacher, Labeller, MovingTeacher, Teacher
 from oshot_sga.utils.errors import UserError
 
 
@@ -26,17 +26,19 @@ class EMAHook(HookBase):
         self,
         *,
         decay: float = 0.0,
-        make_teacher: Callable[[CrossDomainRCNN], Teacher] | None = None,
+        make_teacher: Callable[[nn.Module], Teacher] | None = None,
+        teacher: Teacher | None = None,
     ) -> None:
         """
         Args:
             decay: what the average keeps of itself in a step. At 0 it is the model itself.
             make_teacher: given the average, returns what labels the target pictures.
+            teacher: or one that does not depend on the average.
         """
-        self._decay, self._make_teacher = decay, make_teacher
+        self._decay, self._make_teacher, self.teacher = decay, make_teacher, teacher
         self._saved: dict = {}
         self._labeller: Labeller | None = None
-        self.average: CrossDomainRCNN | None = None
+        self.average: nn.Module | None = None
 
     @classmethod
     def from_config(cls, cfg: CfgNode, data: TrainingSet | None = None) -> dict:
@@ -47,7 +49,7 @@ class EMAHook(HookBase):
         # Without source labels, a teacher that follows the student can collapse with it.
         if settings.TEACHER or not cfg.DATASETS.TRAIN:
             frozen = FrozenTeacher(cfg, (data or TrainingSet.from_config(cfg)).classes)
-            return arguments | {"make_teacher": lambda _: frozen}
+            return arguments | {"teacher": frozen}
         if not span:
             raise UserError("Self-training needs SOLVER.AVERAGE_SPAN or SELF_TRAINING.TEACHER.")
         return arguments | {"make_teacher": partial(MovingTeacher, cfg)}
@@ -62,7 +64,9 @@ class EMAHook(HookBase):
         if self._saved:
             average.load_state_dict(self._saved)
         if self._make_teacher:
-            self._labeller = Labeller(self._make_teacher(average), self.trainer.model)
+            self.teacher = self._make_teacher(average)
+        if self.teacher:
+            self._labeller = Labeller(self.teacher, self.trainer.model)
 
     @torch.no_grad()
     def after_step(self) -> None:

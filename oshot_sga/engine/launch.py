@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 from detectron2.utils import comm
 
-from oshot_sga import compat
+from oshot_sga.engine import compat
 from oshot_sga.utils.console import run_command
 from oshot_sga.utils.errors import UserError
 from oshot_sga.utils.signals import on_stop_signal

@@ -11,11 +11,16 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from detectron2.utils import comm
 
 from oshot_sga.checkpoint import last_checkpoint, saved_config
-from oshot_sga.config_inheritance import has_rotation_head, settled, starting_config
+from oshot_sga.checkpoint.inheritance import (
+    following_checkpoint,
+    has_rotation_head,
+    starting_config,
+)
+from oshot_sga.config.layers import is_backbone_only
 from oshot_sga.data import Dataset, check_pictures
 from oshot_sga.data.training_set import TrainingSet, aligns, uses_target
 from oshot_sga.modeling import CrossDomainRCNN
-from oshot_sga.pretrained import is_backbone_only
+from oshot_sga.teaching.teachers import label_threshold
 from oshot_sga.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -23,7 +28,8 @@ logger = logging.getLogger(__name__)
 
 def prepare_run(cfg: CfgNode) -> tuple[CfgNode, TrainingSet]:
     """A frozen copy of `cfg` with its seed, classes and batch settled, and the data it names."""
-    cfg = DefaultTrainer.auto_scale_workers(settled(cfg, training=True), comm.get_world_size())
+    cfg = following_checkpoint(cfg, training=True)
+    cfg = DefaultTrainer.auto_scale_workers(cfg, comm.get_world_size())
     _check_method(cfg)
     if cfg.SEED < 0:
         earlier = saved_config(last_checkpoint(cfg.OUTPUT_DIR) or cfg.SOLVER.BRANCH_FROM)
@@ -37,6 +43,7 @@ def prepare_run(cfg: CfgNode) -> tuple[CfgNode, TrainingSet]:
     check_pictures(data.source + data.target)
     cfg.MODEL.CLASS_NAMES = tuple(data.classes)
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(data.classes)
+    cfg.SELF_TRAINING.THRESHOLD = label_threshold(cfg)
     cfg.freeze()
     logger.info(
         "%d labelled pictures of %s%s",
@@ -53,8 +60,8 @@ def _check_method(cfg: CfgNode) -> None:
             f"MODEL.META_ARCHITECTURE is {cfg.MODEL.META_ARCHITECTURE}. This trainer takes "
             "CrossDomainRCNN (a plain detector), RotationRCNN, SGARCNN or RotationSGARCNN."
         )
-    if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON:
-        raise UserError("Training takes boxes only. Turn MODEL.MASK_ON and MODEL.KEYPOINT_ON off.")
+    if cfg.MODEL.LOAD_PROPOSALS:
+        raise UserError("Training takes no precomputed proposals. Turn MODEL.LOAD_PROPOSALS off.")
     if cfg.SGA.SAMPLING and not aligns(cfg):
         raise UserError("SGA.SAMPLING needs MODEL.META_ARCHITECTURE SGARCNN or RotationSGARCNN.")
     if cfg.SELF_TRAINING.TEACHER and not cfg.SELF_TRAINING.ENABLED:

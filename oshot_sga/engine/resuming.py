@@ -2,6 +2,8 @@
 
 from detectron2.config import CfgNode
 
+from oshot_sga.checkpoint import Checkpoint
+from oshot_sga.checkpoint.provenance import CIRCUMSTANCES
 from oshot_sga.config import (
     INNER_LOOP_KEYS,
     VIT_BACKBONE,
@@ -13,40 +15,34 @@ from oshot_sga.config import (
 from oshot_sga.data.training_set import aligns
 from oshot_sga.utils.errors import UserError
 
-#: Settings that say where and how a run is watched, not what it learns.
-_CIRCUMSTANCES = (
-    "CUDNN_BENCHMARK",
-    "DATALOADER.NUM_WORKERS",
-    "DATASETS.TEST",
-    "MODEL.DEVICE",
-    "MODEL.WEIGHTS",
-    "OUTPUT_DIR",
-    "RUN_NAME",
-    "SOLVER.BRANCH_FROM",
-    "SOLVER.CHECKPOINT_PERIOD",
-    "TEST.",
-)
+#: What a run is tested on and with does not change what it learns, but for `_used_in_training`.
+_FREE = (*CIRCUMSTANCES, "MODEL.WEIGHTS", "TEST.")
 _LENGTH = ("SOLVER.MAX_ITER", "SOLVER.STEPS", "SOLVER.WARMUP_ITERS")
 _LAST_PHASE = ("META.VIEWS", "META.INNER_STEPS", "META.SECOND_ORDER")
+_STATE = {
+    "steps_taken": int,
+    "iteration": int,
+    "last_phase_start": int,
+    "evaluations": list,
+    **dict.fromkeys(("optimizer", "scheduler", "trainer", "fingerprints"), dict),
+}
 
 
 def check_continuation(
-    cfg: CfgNode, fingerprints: dict[str, str], path: str, checkpoint: dict, branching: bool
+    cfg: CfgNode, fingerprints: dict[str, str], checkpoint: Checkpoint, branching: bool
 ) -> None:
     """Refuse a changed method or data set. A resume may change the length, a branch the META."""
-    if "steps_taken" not in checkpoint:
+    path, state = checkpoint.name, checkpoint.contents
+    if not (checkpoint.config and all(isinstance(state.get(k), x) for k, x in _STATE.items())):
         raise UserError(f"{path} holds no training state. Give it as MODEL.WEIGHTS instead.")
-    if branching and checkpoint["iteration"] >= last_phase_start(cfg):
+    if branching and state["iteration"] >= last_phase_start(cfg):
         raise UserError(f"{path} is from the last phase. Branch from model_pretrained.pth.")
-    free = _CIRCUMSTANCES + _idle_groups(cfg) + (_LAST_PHASE if branching else _LENGTH)
-    used: tuple[str, ...] = INNER_LOOP_KEYS if cfg.META.INNER_STEPS and not branching else ()
-    used += ("SELF_TRAINING.ENABLED",)
-    if cfg.SELF_TRAINING.ENABLED and not (cfg.SELF_TRAINING.TEACHER or cfg.DATASETS.TRAIN):
-        used += ("MODEL.WEIGHTS",)  # they are the teacher
-    saved, done = checkpoint["config"], checkpoint["iteration"] + 1
+    free = _FREE + _idle_groups(cfg) + (_LAST_PHASE if branching else _LENGTH)
+    used = _used_in_training(cfg, branching)
+    saved, done = checkpoint.config, state["iteration"] + 1
     # A new length must not end before this point, nor take it back out of the last phase.
     if done > cfg.SOLVER.MAX_ITER or (
-        has_last_phase(cfg) and checkpoint["last_phase_start"] < done <= last_phase_start(cfg)
+        has_last_phase(cfg) and state["last_phase_start"] < done <= last_phase_start(cfg)
     ):
         used += ("SOLVER.MAX_ITER",)
     changes = [
@@ -55,15 +51,29 @@ def check_continuation(
         if key in saved and differ(saved[key], value) and (key in used or not key.startswith(free))
     ]
     changes = changes or [
-        f"the pictures or boxes of {key} have changed"
+        f"the {'pictures or boxes of ' * key.startswith('DATASETS.')}{key} have changed"
         for key, value in fingerprints.items()
-        if value != checkpoint["fingerprints"][key]
+        if value != state["fingerprints"].get(key, value)
     ]
     if changes:
         raise UserError(
             f"This run cannot go on from {path}: {'; '.join(changes)}. Undo that, or start a new "
             "run in another OUTPUT_DIR, with that file as MODEL.WEIGHTS."
         )
+
+
+def _used_in_training(cfg: CfgNode, branching: bool) -> tuple[str, ...]:
+    """The keys that are usually free, but that this run's methods read."""
+    used = ["SELF_TRAINING.ENABLED"]
+    if cfg.META.INNER_STEPS and not branching:
+        used += INNER_LOOP_KEYS
+    if cfg.SELF_TRAINING.ENABLED:  # the teacher adapts by them, with a method of its own
+        adaptation = flatten(cfg.TEST.ADAPT, "TEST.ADAPT.")
+        used += [key for key in adaptation if not key.endswith(("METHOD", "STEPS", "PRECISION"))]
+        used += ["TEST.DETECTIONS_PER_IMAGE"]
+        if not (cfg.SELF_TRAINING.TEACHER or cfg.DATASETS.TRAIN):
+            used += ["MODEL.WEIGHTS"]  # they are the teacher
+    return tuple(used)
 
 
 def _idle_groups(cfg: CfgNode) -> tuple[str, ...]:

@@ -1,8 +1,10 @@
 """The one trainer. Methods differ in their model, loader and hooks, never in this loop."""
 
+import json
 import logging
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import torch
@@ -13,20 +15,25 @@ from detectron2.solver import build_lr_scheduler
 from detectron2.utils import comm
 from detectron2.utils.events import CommonMetricPrinter, EventStorage, JSONWriter
 
-from oshot_sga import compat
 from oshot_sga.adaptation import AdaptiveDetector
-from oshot_sga.checkpoint import last_checkpoint, load_weights, read_checkpoint, save_checkpoint
-from oshot_sga.config import last_phase_start
+from oshot_sga.checkpoint import Checkpoint, last_checkpoint, load_weights, save_checkpoint
+from oshot_sga.checkpoint.provenance import in_short, provenance, recipe
+from oshot_sga.config import flatten, last_phase_start, with_our_keys
 from oshot_sga.data.loader import Batches, build_train_loader
+from oshot_sga.detectors import Detectron2Detector
+from oshot_sga.engine import compat
 from oshot_sga.engine.ema import EMAHook
 from oshot_sga.engine.optimizer import build_optimizer
 from oshot_sga.engine.preparation import prepare_run, warn_of_overlap
 from oshot_sga.engine.resuming import check_continuation
 from oshot_sga.engine.sampling import ProgressiveSamplingHook
-from oshot_sga.engine.starting_weights import check_start
+from oshot_sga.engine.starting_weights import extra_heads, read_start
 from oshot_sga.engine.testing import Tester, device_name
+from oshot_sga.evaluation.results import RESULTS_FILE
+from oshot_sga.modeling.scopes import sharing_weights
+from oshot_sga.teaching.teachers import FrozenTeacher
 from oshot_sga.utils.errors import Diverged, Interrupted, UserError, building
-from oshot_sga.utils.files import remove_partial_files
+from oshot_sga.utils.files import locked, remove_partial_files
 from oshot_sga.utils.seeding import derive_seed, seeded
 from oshot_sga.utils.signals import on_stop_signal
 
@@ -48,8 +55,10 @@ class Trainer(TrainerBase):
         self.cfg = cfg
         self.tester = Tester(cfg, self.data.classes)
         warn_of_overlap(self.data, self.tester.datasets)
+        boxes_only = with_our_keys(cfg)
+        boxes_only.MODEL.MASK_ON = boxes_only.MODEL.KEYPOINT_ON = False
         with seeded(cfg.SEED), building("MODEL"):
-            self.detector = build_model(cfg).train()
+            self.detector = build_model(boxes_only).train()
         device = self.detector.device
         self.model = create_ddp_model(
             self.detector,
@@ -62,10 +71,17 @@ class Trainer(TrainerBase):
         self.max_iter, self.output_dir = cfg.SOLVER.MAX_ITER, Path(cfg.OUTPUT_DIR)
         self.steps_taken = self._steps_saved = 0  # SGA's pre-epoch takes steps too
         self._fingerprints = self.data.fingerprints()
-        self._loaded, self._stop_signal, self._pictures = False, 0, ""
+        self._origins: dict[str, str] = {}  # the provenance of the weights that it learns from
+        self._extra_heads: dict[str, torch.Tensor] = {}
+        self._loaded = self._holds_folder = False
+        self._stop_signal, self._pictures = 0, ""
 
         averaged = cfg.SOLVER.AVERAGE_SPAN or cfg.SELF_TRAINING.ENABLED
         self._ema = EMAHook(cfg, data=self.data) if averaged else None
+        if self._ema and isinstance(teacher := self._ema.teacher, FrozenTeacher):
+            self._fingerprints["teacher's weights"] = teacher.detector.digest
+            if cfg.SELF_TRAINING.TEACHER:
+                self._origins["SELF_TRAINING.TEACHER"] = in_short(teacher.detector.provenance)
         gate = (
             ProgressiveSamplingHook(cfg, data=self.data, outlive_signals=True)
             if cfg.SGA.SAMPLING
@@ -82,27 +98,48 @@ class Trainer(TrainerBase):
                 f"{self.output_dir} holds another run's checkpoints. {advice}, or set another "
                 "OUTPUT_DIR."
             )
+        if (results := self.output_dir / RESULTS_FILE).exists() and not (
+            last and _is_runs(results)
+        ):
+            raise UserError(f"{results} is not this run's. Move it, or set another OUTPUT_DIR.")
         if path := last or cfg.SOLVER.BRANCH_FROM:
-            self._continue_from(path, branching=not last)
-        else:
-            check_start(cfg)
-            if cfg.MODEL.WEIGHTS:
-                new_classes = cfg.MODEL.NEW_CLASSES
-                load_weights(
-                    self.detector, cfg.MODEL.WEIGHTS, training=True, new_classes=new_classes
-                )
+            checkpoint: Checkpoint | None = self._continue_from(path, branching=not last)
+        elif checkpoint := read_start(cfg):
+            load_weights(
+                self.detector, checkpoint, training=True, new_classes=cfg.MODEL.NEW_CLASSES
+            )
+            self._origins["MODEL.WEIGHTS"] = in_short(provenance(checkpoint))
+        self._extra_heads = extra_heads(cfg, checkpoint)
+        Checkpoint.forget()
         if cfg.DATASETS.TEST:
             AdaptiveDetector(cfg, self.detector)  # refuses a method that these weights cannot serve
         self._loaded = True
         comm.synchronize()  # nobody writes to the folder before all have looked at it
 
+    @contextmanager
+    def holding_folder(self) -> Iterator[None]:
+        """Keep other commands out of OUTPUT_DIR. `train` does so itself."""
+        if self._holds_folder or not comm.is_main_process():
+            yield
+            return
+        with locked(self.output_dir):
+            self._holds_folder = True
+            try:
+                yield
+            finally:
+                self._holds_folder = False
+
     def train(self) -> dict:
         """Train, save model_final.pth, and return the results on DATASETS.TEST."""
-        if not self._loaded:
-            self.resume_or_load(resume=False)
+        with self.holding_folder():
+            if not self._loaded:
+                self.resume_or_load(resume=False)
+            self._run_steps()
+            return self._evaluate(self.detector) if self.cfg.DATASETS.TEST else {}
+
+    def _run_steps(self) -> None:
         self._batches = self._open_loader()
         if comm.is_main_process():
-            self.output_dir.mkdir(parents=True, exist_ok=True)
             remove_partial_files(self.output_dir)
             writers = [
                 CommonMetricPrinter(self.max_iter),
@@ -138,7 +175,12 @@ class Trainer(TrainerBase):
                 ) from error
             finally:
                 self.after_train()
-        return self.tester.evaluate(self.detector, self.max_iter) if self.cfg.DATASETS.TEST else {}
+
+    def _evaluate(self, model: torch.nn.Module) -> dict:
+        cfg = self.cfg
+        detector = Detectron2Detector(cfg, sharing_weights(model), self.data.classes)
+        detector.provenance = recipe(flatten(cfg), self._origins, self._fingerprints, self.iter)
+        return self.tester.evaluate(detector, self.iter)
 
     def _save_stop_or_evaluate(self) -> None:
         """Just before a step every part's state is whole, in SGA's pre-epoch too."""
@@ -155,7 +197,8 @@ class Trainer(TrainerBase):
             _interrupt(stop)
         if evaluate:
             with on_stop_signal(_interrupt):
-                self.tester.evaluate((self._ema and self._ema.average) or self.detector, done)
+                self._evaluate((self._ema and self._ema.average) or self.detector)
+            comm.synchronize()  # this wait has our timeout under any torch, unlike the next gather
 
     def run_step(self) -> None:
         self._save_stop_or_evaluate()
@@ -195,9 +238,11 @@ class Trainer(TrainerBase):
         if bad := [k for k, p in self.detector.named_parameters() if not p.isfinite().all()]:
             raise FloatingPointError(f"{bad[0]} is not finite.")
         if comm.is_main_process():
+            weights = self.detector.state_dict()
+            weights.update(self._extra_heads)
             save_checkpoint(
                 self.output_dir / f"{name}.pth",
-                self.detector,
+                weights,
                 self.cfg,
                 iteration=self.iter - 1,
                 optimizer=self.optimizer.state_dict(),
@@ -207,20 +252,35 @@ class Trainer(TrainerBase):
                 steps_taken=self.steps_taken,
                 evaluations=self.tester.history,
                 fingerprints=self._fingerprints,
+                origins=self._origins,
             )
 
-    def _continue_from(self, path: str, branching: bool) -> None:
-        checkpoint = read_checkpoint(path)
-        check_continuation(self.cfg, self._fingerprints, path, checkpoint, branching)
-        load_weights(self.detector, path)
-        self.optimizer.load_state_dict(checkpoint["optimizer"])
-        self.load_state_dict(checkpoint["trainer"])
-        self.scheduler.load_state_dict(checkpoint["scheduler"])
+    def _continue_from(self, path: str, branching: bool) -> Checkpoint:
+        checkpoint = Checkpoint.read(path)
+        check_continuation(self.cfg, self._fingerprints, checkpoint, branching)
+        load_weights(self.detector, checkpoint)
+        state = checkpoint.contents
+        try:
+            self.optimizer.load_state_dict(state["optimizer"])
+            self.load_state_dict(state["trainer"])
+            self.scheduler.load_state_dict(state["scheduler"])
+            self._origins = dict(state.get("origins", {}))
+        except (LookupError, TypeError, ValueError) as error:
+            raise UserError(f"The training state in {path} is damaged: {error!r}.") from error
         for group, rate in zip(self.optimizer.param_groups, self.scheduler.get_lr(), strict=True):
             group["lr"] = rate  # the saved one may be from a shorter schedule
-        self.start_iter = checkpoint["iteration"] + 1
-        self.steps_taken = self._steps_saved = checkpoint["steps_taken"]
-        self.tester.history = checkpoint["evaluations"]
+        self.start_iter = state["iteration"] + 1
+        self.steps_taken = self._steps_saved = state["steps_taken"]
+        self.tester.history = state["evaluations"]
+        return checkpoint
+
+
+def _is_runs(results: Path) -> bool:
+    """Only a training run's results have a history."""
+    try:
+        return bool(json.loads(results.read_bytes())["history"])
+    except (ValueError, LookupError, TypeError):
+        return False
 
 
 def _interrupt(signal_number: int) -> None:

@@ -1,5 +1,6 @@
 """The detector and its parts. Importing this fills Detectron2's registries."""
 
+from oshot_sga.modeling.acceleration import accelerate
 from oshot_sga.modeling.alignment import StageAligner, stage_shapes
 from oshot_sga.modeling.inner_loop import InnerLoop, Step
 from oshot_sga.modeling.meta import MetaPhase
@@ -22,5 +23,6 @@ __all__ = [
     "StageAligner",
     "Step",
     "ViTBackbone",
+    "accelerate",
     "stage_shapes",
 ]

@@ -17,7 +17,7 @@ from detectron2.utils import comm
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
-from oshot_sga.modeling.layers import install_stand_ins
+from oshot_sga.modeling.acceleration import accelerate
 from oshot_sga.utils.errors import UserError
 
 SOURCE, TARGET = 1, 0
@@ -92,7 +92,7 @@ class Discriminator(nn.Sequential):
             conv = nn.Conv2d(before, after, 3, stride=2, padding=1, bias=False)
             layers += [conv, _InstanceNorm(after, after), nn.ReLU()]
         super().__init__(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 2))
-        install_stand_ins(self)
+        accelerate(self)
 
 
 @dataclass(frozen=True)

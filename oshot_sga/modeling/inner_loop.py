@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from oshot_sga.modeling.scopes import with_weights
-from oshot_sga.utils.seeding import seeded
 
 Weights = dict[str, Tensor]
 
@@ -22,7 +21,11 @@ class Step:
     index: int
     quarters: int
     flip: bool
-    seed: int  # of the global generators while the loss is computed
+    seed: int
+
+    def generator(self) -> torch.Generator:
+        """A new generator on the CPU, for whatever else the step's loss draws."""
+        return torch.Generator().manual_seed(self.seed)
 
 
 #: A step's loss under the model's present weights, or None if there is nothing to learn from.
@@ -151,7 +154,7 @@ def _gradients(
 ) -> tuple[Weights, Weights]:
     """`weights` as fresh leaves, and the loss's gradient at those that it depends on."""
     leaves = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
-    with torch.enable_grad(), seeded(step.seed, next(model.parameters()).device):
+    with torch.enable_grad():
         value = with_weights(model, leaves, loss, step)
     if value is None:
         return leaves, {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -11,10 +11,7 @@ from torch import Tensor
 from oshot_sga.config import last_phase_start
 from oshot_sga.modeling.inner_loop import InnerLoop, Step
 from oshot_sga.modeling.pseudo_boxes import PseudoBoxes
-from oshot_sga.modeling.scopes import temporarily, with_weights
-
-if TYPE_CHECKING:
-    from oshot_sga.modeling.rcnn import CrossDomainRCNN
+from oshot_sga.modeling.scopes import temporarily, trainable, with_weights
 
 
 @dataclass(frozen=True)
@@ -39,8 +36,8 @@ class MetaPhase:
             PseudoBoxes.from_config(cfg),
         )
 
-    def adapted_losses(self, model: "CrossDomainRCNN", view: dict) -> dict[str, Tensor]:
-        """Lines 3 to 11 of Algorithm 1: the detection losses of one view after adapting to it."""
+    def adapted_losses(self, model: Any, view: dict) -> dict[str, Tensor]:
+        """Lines 3 to 11 of Algorithm 1: a `CrossDomainRCNN`'s losses after adapting to a view."""
         rotation_loss = self.pseudo_boxes.rotation_loss(model, view["image"].to(model.device))
 
         def as_at_test_time(step: Step) -> Tensor | None:
@@ -49,10 +46,10 @@ class MetaPhase:
 
         adapted = self.inner_loop.adapt(
             model,
-            model.trainable("backbone", "rotation_head"),
+            trainable(model, "backbone", "rotation_head"),
             as_at_test_time,
             self.inner_loop.plan(self.inner_steps, seed=int(torch.randint(2**31, ()))),
-            outer=list(model.trainable("backbone")),
+            outer=list(trainable(model, "backbone")),
             second_order=self.second_order,
         )
         return with_weights(model, adapted, model.detection_losses, [view])

@@ -1,7 +1,7 @@
 """Cross-task self-training: the rotation loss on the detector's own boxes."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -10,13 +10,13 @@ from torch import Tensor
 from oshot_sga.modeling.inner_loop import Loss, Step
 from oshot_sga.modeling.rotation import mirror_boxes
 
-if TYPE_CHECKING:
-    from oshot_sga.modeling.rcnn import CrossDomainRCNN
-
 
 @dataclass(frozen=True)
 class PseudoBoxes:
-    """Where the rotation head looks when there are no labels. Limits of None are no limits."""
+    """Where the rotation head looks when there are no labels. Limits of None are no limits.
+
+    A `model` here is a `CrossDomainRCNN` with a rotation head.
+    """
 
     max_boxes: int | None = 10
     proposals: int | None = 48
@@ -34,14 +34,14 @@ class PseudoBoxes:
         )
 
     @torch.no_grad()
-    def find(self, model: "CrossDomainRCNN", image: Tensor) -> Tensor:
+    def find(self, model: Any, image: Tensor) -> Tensor:
         """(N, 4) boxes, the most confident first."""
         if self.whole_image:
             return model.pixel_mean.new_tensor([[0, 0, image.shape[2], image.shape[1]]])
-        boxes = model.detect(image, self.proposals)[0].pred_boxes
+        boxes = model.detect(image, self.proposals).pred_boxes
         return boxes[boxes.nonempty()].tensor[: self.max_boxes]
 
-    def rotation_loss(self, model: "CrossDomainRCNN", image: Tensor) -> Loss:
+    def rotation_loss(self, model: Any, image: Tensor) -> Loss:
         """The inner loss of Algorithms 1 and 2 on one (C, H, W) image."""
         found: dict[int, Tensor] = {}  # second order takes each step twice, on the same boxes
 
@@ -54,6 +54,6 @@ class PseudoBoxes:
                 return None
             if step.flip:
                 view, boxes = image.flip(2), mirror_boxes(boxes, image.shape[2])
-            return model.rotation_losses(view, boxes, step.quarters).mean()
+            return model.rotation_losses(view, boxes, step.quarters, step.generator()).mean()
 
         return loss

@@ -1,6 +1,5 @@
 """One detector that composes every training method, and the names it is registered under."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,11 +14,13 @@ from torch import Tensor, nn
 
 from oshot_sga.config import has_last_phase
 from oshot_sga.data.views import make_view
+from oshot_sga.modeling.acceleration import accelerate, to_channels_last
 from oshot_sga.modeling.alignment import StageAligner, StagePair, trunk_of
-from oshot_sga.modeling.layers import bf16, bf16_is_faster, install_stand_ins, watching_predictions
+from oshot_sga.modeling.layers import bf16, bf16_is_faster, refusing_divergence
 from oshot_sga.modeling.meta import MetaPhase
 from oshot_sga.modeling.rotation import RotationHead
-from oshot_sga.utils.errors import Diverged, UserError
+from oshot_sga.modeling.scopes import trainable
+from oshot_sga.utils.errors import UserError
 
 Losses = dict[str, Tensor]
 
@@ -66,7 +67,6 @@ class CrossDomainRCNN(GeneralizedRCNN):
             raise TypeError(f"{type(self).__name__} needs a {' and a '.join(missing)}.")
         if meta_phase and meta_phase.inner_steps and rotation_head is None:
             raise UserError("META.INNER_STEPS needs a rotation head. Use RotationRCNN.")
-        install_stand_ins(self)
         self._register_load_state_dict_pre_hook(_start_rotation_stage_as_res5, with_module=True)
 
     @classmethod
@@ -76,45 +76,13 @@ class CrossDomainRCNN(GeneralizedRCNN):
             parts["rotation_head"] = RotationHead(cfg, parts["backbone"].output_shape())
         if "aligner" in cls.needs:
             parts["aligner"] = StageAligner(cfg, parts["backbone"])
-        for part in parts.values():
+        for part in parts.values():  # they were built just now, so they are ours to change
             if isinstance(part, nn.Module):
-                part.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                accelerate(to_channels_last(part))
         return parts | {
             "meta_phase": MetaPhase.from_config(cfg) if has_last_phase(cfg) else None,
             "target_loss_weight": cfg.SELF_TRAINING.LOSS_WEIGHT * cfg.SELF_TRAINING.ENABLED,
             "amp": cfg.SOLVER.AMP.ENABLED,
-        }
-
-    @staticmethod
-    def sharing(model: GeneralizedRCNN) -> "CrossDomainRCNN":
-        """A stock model as one of ours. The two share their weights, and it stays as it is."""
-        custom = [
-            name
-            for name in ("preprocess_image", "inference")
-            if getattr(type(model), name) is not getattr(GeneralizedRCNN, name)
-        ]
-        if custom or model.proposal_generator is None:
-            raise UserError(
-                "Adaptation needs an RPN, and Detectron2's own preprocess_image and inference. "
-                f"Make {type(model).__name__} a subclass of CrossDomainRCNN."
-            )
-        shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
-        twin = copy.deepcopy(model, shared)
-        return CrossDomainRCNN(
-            backbone=twin.backbone,
-            proposal_generator=twin.proposal_generator,
-            roi_heads=twin.roi_heads,
-            pixel_mean=model.pixel_mean.flatten().tolist(),
-            pixel_std=model.pixel_std.flatten().tolist(),
-            input_format=model.input_format,
-        ).to(model.device)
-
-    def trainable(self, *parts: str) -> dict[str, Tensor]:
-        """The parameters of the named children that are not frozen."""
-        return {
-            name: parameter
-            for name, parameter in self.named_parameters()
-            if parameter.requires_grad and name.split(".")[0] in parts
         }
 
     def training_precision(self) -> torch.autocast:
@@ -130,17 +98,12 @@ class CrossDomainRCNN(GeneralizedRCNN):
         features = self.backbone(self.preprocess_image(batched_inputs).tensor)
         return {name: x.to(self.pixel_mean.dtype) for name, x in features.items()}
 
-    def detect(
-        self, image: Tensor, max_proposals: int | None = None
-    ) -> tuple[Instances, Instances]:
-        """The detections and the proposals of a (C, H, W) image, in its frame, in eval mode."""
+    def detect(self, image: Tensor, max_proposals: int | None = None) -> Instances:
+        """The detections in a (C, H, W) image, from its best proposals only, in eval mode."""
         features, sizes = self.extract([{"image": image}]), _sizes_of([{"image": image}])
-        with watching_predictions(self) as totals:
+        with refusing_divergence(self):
             proposals = self.proposal_generator(sizes, features)[0][0][:max_proposals]
-            detections = self.roi_heads(sizes, features, [proposals])[0][0]
-        if totals and not torch.stack(totals).isfinite().all():  # Detectron2 drops such boxes
-            raise Diverged("the detector's outputs are not finite.")
-        return detections, proposals
+            return self.roi_heads(sizes, features, [proposals])[0][0]
 
     def detection_losses(
         self, batched_inputs: Sequence[dict], features: dict[str, Tensor] | None = None
@@ -150,11 +113,13 @@ class CrossDomainRCNN(GeneralizedRCNN):
         proposals, proposal_losses = self.proposal_generator(sizes, features, labels)
         return self.roi_heads(sizes, features, proposals, labels)[1] | proposal_losses
 
-    def rotation_losses(self, image: Tensor, boxes: Tensor, quarters: int) -> Tensor:
+    def rotation_losses(
+        self, image: Tensor, boxes: Tensor, quarters: int, generator: torch.Generator | None = None
+    ) -> Tensor:
         """The rotation loss of each of N > 0 boxes of a (C, H, W) image."""
         assert self.rotation_head is not None
         return self.rotation_head.box_losses(
-            lambda turned: self.extract([{"image": turned}]), image, boxes, quarters
+            lambda turned: self.extract([{"image": turned}]), image, boxes, quarters, generator
         )
 
     def encode_pair(self, pair: dict) -> EncodedPair:
@@ -184,7 +149,7 @@ class CrossDomainRCNN(GeneralizedRCNN):
                 losses |= self._target_losses([_target_of(x) for x in batched_inputs])
         if self.rotation_head is not None and comm.get_world_size() > 1:
             # DDP waits for a gradient at every parameter, also in steps that leave the head out.
-            idle = torch.stack([p.sum() for p in self.trainable("rotation_head").values()]).sum()
+            idle = torch.stack([p.sum() for p in trainable(self, "rotation_head").values()]).sum()
             losses["loss_rotation"] = losses.get("loss_rotation", 0) + 0 * idle
         return losses
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ROIAlign, ShapeSpec
 from torch import Tensor, nn
@@ -80,11 +79,16 @@ class RotationHead(nn.Module):
             "loss_weight": rotation.LOSS_WEIGHT,
         }
 
-    def forward(self, features: dict[str, Tensor], boxes: Tensor) -> Tensor:
+    def forward(
+        self, features: dict[str, Tensor], boxes: Tensor, generator: torch.Generator | None = None
+    ) -> Tensor:
         """(N, 4) logits for the boxes of one picture. The head only ever learns: dropout is on."""
-        pooled = stage_on_boxes(self.stage, features[self.in_feature], boxes, self.align)
-        logits = self.classifier(F.dropout(pooled.flatten(1), self.dropout))
-        return logits.to(self.classifier.weight.dtype)
+        x = stage_on_boxes(self.stage, features[self.in_feature], boxes, self.align).flatten(1)
+        if self.dropout:  # written out, as torch's own takes no generator
+            keep = 1 - self.dropout
+            mask = torch.empty(x.shape, dtype=x.dtype).bernoulli_(keep, generator=generator)
+            x = x * mask.div_(keep or 1).to(x.device)
+        return self.classifier(x).to(self.classifier.weight.dtype)
 
     def box_losses(
         self,
@@ -92,14 +96,16 @@ class RotationHead(nn.Module):
         image: Tensor,
         boxes: Tensor,
         quarters: int,
+        generator: torch.Generator | None = None,
     ) -> Tensor:
         """The cross-entropy of each of N > 0 boxes once `image` is turned by `quarters`."""
         groups = {quarters: boxes}
         if self.turn_per_box:
-            drawn = torch.randint(4, (len(boxes),))
+            drawn = torch.randint(4, (len(boxes),), generator=generator)
             groups = {q: boxes[drawn == q] for q in drawn.unique().tolist()}
         losses = []
         for label, group in groups.items():
             turned_image, turned_boxes = turn(image, group, label)
-            losses.append(-self(backbone(turned_image), turned_boxes).log_softmax(1)[:, label])
+            logits = self(backbone(turned_image), turned_boxes, generator)
+            losses.append(-logits.log_softmax(1)[:, label])
         return torch.cat(losses)

@@ -1,5 +1,6 @@
 """Reaching into a model for the length of one call, and leaving it as it was."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -8,11 +9,39 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 Result = TypeVar("Result")
+Model = TypeVar("Model", bound=nn.Module)
 
 
 def unwrapped(model: nn.Module) -> Any:
     """The model inside `DistributedDataParallel`, if it is wrapped."""
     return getattr(model, "module", model)
+
+
+def trainable(model: nn.Module, *parts: str) -> dict[str, Tensor]:
+    """The parameters of the named submodules that are not frozen."""
+    prefixes = tuple(f"{part}." for part in parts)
+    return {
+        name: parameter
+        for name, parameter in model.named_parameters()
+        if parameter.requires_grad and name.startswith(prefixes)
+    }
+
+
+def sharing_weights(model: Model) -> Model:
+    """A copy of the model's layers around the very same tensors.
+
+    It follows whatever is loaded into the model, and can be changed without the model's noticing.
+    """
+    modules = set(map(id, model.modules()))
+    hooks = [
+        hook
+        for module in model.modules()
+        for hook in (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
+        if id(getattr(hook, "__self__", None))
+        not in modules  # a trainer's, which must not be copied
+    ]
+    shared = {id(each): each for each in (*model.parameters(), *model.buffers(), *hooks)}
+    return copy.deepcopy(model, shared)
 
 
 class _Caller(nn.Module):

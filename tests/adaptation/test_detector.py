@@ -5,7 +5,8 @@ import torch
 from detectron2.evaluation import inference_on_dataset
 
 from oshot_sga import ADAPTATION_REGISTRY, Adaptation, AdaptiveDetector, UserError
-from oshot_sga.config_files import stock_config
+from oshot_sga.config import with_our_keys
+from oshot_sga.config.stock import stock_config
 from oshot_sga.modeling import InnerLoop
 from tests.oracles import PlainOshot, stock_twin
 from tests.tiny import (
@@ -143,15 +144,27 @@ def test_diverging_heads_fall_back_too():
     assert len(output["instances"]) > 0
 
 
-def test_a_stock_config_serves_but_a_subclass_with_its_own_input_is_refused():
-    ours = adaptive("auto", name="baseline")
+def test_a_subclass_adapts_through_its_own_input_and_inference():
+    ours = adaptive("statistics+views", name="baseline")
     stock = stock_twin(ours.cfg, ours.model)
-    assert AdaptiveDetector(stock_config(ours.cfg), stock).method == ours.method
 
     class Custom(type(stock)):
         def preprocess_image(self, inputs):
-            return super().preprocess_image(inputs[::-1])
+            return super().preprocess_image([x | {"image": 255 - x["image"]} for x in inputs])
+
+        def inference(self, inputs):
+            found = [x["instances"] for x in super().inference(inputs)]
+            for each in found:
+                each.tag = each.pred_classes + 10
+            return [{"instances": each[each.pred_classes != 0]} for each in found]
 
     stock.__class__ = Custom
-    with pytest.raises(UserError, match="subclass of CrossDomainRCNN"):
-        AdaptiveDetector(ours.cfg, stock)
+    cfg = with_our_keys(stock_config(ours.cfg))
+    cfg.TEST.ADAPT.METHOD = "statistics"
+    negative = {"image": 255 - picture()["image"]}
+    expected = AdaptiveDetector(cfg, ours.model)([picture()])[0]["instances"]
+    found = AdaptiveDetector(cfg, stock)([negative])[0]["instances"]
+    assert_same_instances(found, expected[expected.pred_classes != 0], atol=1e-4)
+    found = AdaptiveDetector(stock_config(ours.cfg), stock)([negative])[0]["instances"]
+    assert len(found) and found.pred_classes.all()
+    assert torch.equal(found.tag, found.pred_classes + 10)

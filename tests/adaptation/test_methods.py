@@ -1,19 +1,12 @@
 import pytest
 import torch
 from detectron2.layers import FrozenBatchNorm2d
-from detectron2.structures import Boxes, Instances
 
 from oshot_sga.adaptation.statistics import Statistics
-from oshot_sga.adaptation.views import Views, fuse
+from oshot_sga.adaptation.views import Views
+from oshot_sga.detectors import Detectron2Detector
 from tests.oracles import stock_twin
-from tests.tiny import picture, tiny_config, tiny_model
-
-
-def detections(*rows, size=(100, 100)):
-    """Rows of (left, top, right, bottom, score, class)."""
-    table = torch.tensor(rows, dtype=torch.float32).view(-1, 6)
-    boxes, scores, classes = Boxes(table[:, :4]), table[:, 4], table[:, 5].long()
-    return Instances(size, pred_boxes=boxes, scores=scores, pred_classes=classes)
+from tests.tiny import detections, picture, tiny_config, tiny_model
 
 
 @torch.no_grad()
@@ -32,16 +25,9 @@ def test_statistics_match_a_plain_layer_by_layer_mix():
             module.register_forward_pre_hook(mix)
     stock([inputs])
     expected = {n: b for n, b in stock.backbone.named_buffers("backbone") if "running" in n}
-    torch.testing.assert_close(Statistics(cfg, model, inputs["image"]).prepare(), expected)
-
-
-def test_fusion_averages_boxes_and_demotes_what_one_view_alone_finds():
-    first = detections((50, 50, 70, 70, 0.9, 0), (0, 0, 20, 20, 0.6, 0), (0, 0, 20, 20, 0.2, 1))
-    fused = fuse([first, detections((2, 0, 22, 20, 0.4, 0))], min_iou=0.5)
-    assert fused.scores.tolist() == pytest.approx([0.5, 0.45, 0.1])
-    assert fused.pred_classes.tolist() == [0, 0, 1]
-    assert fused.pred_boxes.tensor[0].tolist() == pytest.approx([0.8, 0, 20.8, 20])
-    assert fuse([first, detections()], 0.5).scores.tolist() == pytest.approx([0.45, 0.3, 0.1])
+    torch.testing.assert_close(
+        Statistics(cfg, Detectron2Detector(cfg, model), inputs["image"]).prepare(), expected
+    )
 
 
 def test_every_view_maps_back_onto_the_object():
@@ -54,6 +40,6 @@ def test_every_view_maps_back_onto_the_object():
         box = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
         return detections((*box, 0.8, 0), size=view.shape[1:])
 
-    found = Views(cfg, tiny_model(cfg), image).detect(image, bright_box)
+    found = Views(cfg, Detectron2Detector(cfg, tiny_model(cfg)), image).detect(image, bright_box)
     assert found.pred_boxes.tensor.tolist() == [pytest.approx([4, 10, 24, 20])]
     assert found.scores.tolist() == pytest.approx([0.8])

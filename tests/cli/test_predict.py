@@ -11,7 +11,7 @@ from detectron2.engine import DefaultPredictor
 from pycocotools import mask
 
 from oshot_sga import ADAPTATION_REGISTRY, AdaptivePredictor
-from oshot_sga.config_files import stock_config
+from oshot_sga.config.stock import stock_config
 from oshot_sga.data import read_picture
 from tests.oracles import stock_twin
 from tests.tiny import CLASSES, FPN, MASKS, assert_same_instances, tiny_config, tiny_model
@@ -82,7 +82,7 @@ def test_an_interrupted_run_keeps_its_work_and_goes_on(predict, tmp_path, monkey
 
     monkeypatch.setattr(AdaptivePredictor, "detect_rgb", stop_at_the_second)
     status, _, _, entries = predict(folder)
-    assert (status, {entry["file_name"] for entry in entries}) == (143, set(seen))
+    assert (status, entries) == (143, None)
     with (tmp_path / "out/predictions.unfinished.jsonl").open("a") as journal:
         journal.write('{"file_name": "cut off by a ki')
     assert predict(folder, {"TEST.ADAPT.METHOD": "none"})[0] == 2

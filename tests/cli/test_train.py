@@ -8,9 +8,9 @@ from detectron2.config import get_cfg
 from detectron2.modeling import build_model
 
 from oshot_sga import AdaptivePredictor, CrossDomainRCNN
-from oshot_sga.checkpoint import last_checkpoint, read_checkpoint
+from oshot_sga.checkpoint import last_checkpoint
 from tests.processes import finish, start_training
-from tests.tiny import TINY, VIT, assert_same_instances, picture
+from tests.tiny import TINY, VIT, assert_same_instances, picture, read_checkpoint
 from tests.trees import random_scenes, write_text, write_voc
 
 ERRORS = {"Cls", "Loc", "Both", "Dupe", "Bkg", "Miss", "FalsePos", "FalseNeg"}

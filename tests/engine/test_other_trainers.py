@@ -9,7 +9,7 @@ from detectron2.modeling import ResNet
 from detectron2.modeling.backbone import BasicStem
 
 import oshot_sga
-from oshot_sga.config_files import SHIPPED
+from oshot_sga.config.files import SHIPPED
 from oshot_sga.modeling import MetaPhase, stage_shapes
 from tests.tiny import TINY, as_opts, assert_same_weights, picture, snapshot
 

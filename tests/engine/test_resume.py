@@ -6,10 +6,10 @@ import signal
 import pytest
 
 from oshot_sga import Trainer, UserError
-from oshot_sga.checkpoint import last_checkpoint, read_checkpoint
+from oshot_sga.checkpoint import last_checkpoint
 from oshot_sga.utils.errors import ReportedError
 from tests.processes import finish, start_training
-from tests.tiny import assert_same_weights, tiny_config
+from tests.tiny import assert_same_weights, read_checkpoint, tiny_config
 from tests.trees import random_scenes, write_voc
 
 slow = pytest.mark.slow

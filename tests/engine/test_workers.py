@@ -10,11 +10,10 @@ from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 
 from oshot_sga import Trainer
-from oshot_sga.checkpoint import read_checkpoint
 from oshot_sga.engine.launch import launch
 from oshot_sga.utils.seeding import derive_seed, seeded
 from tests.processes import finish, start_training
-from tests.tiny import assert_same_weights, snapshot, tiny_config
+from tests.tiny import assert_same_weights, read_checkpoint, snapshot, tiny_config
 
 slow = pytest.mark.slow
 TWO = {

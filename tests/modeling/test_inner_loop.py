@@ -3,7 +3,7 @@ import torch
 from detectron2.utils.events import EventStorage
 
 from oshot_sga.modeling import InnerLoop, MetaPhase, PseudoBoxes
-from oshot_sga.modeling.scopes import with_weights
+from oshot_sga.modeling.scopes import trainable, with_weights
 from tests.oracles import PlainOshot
 from tests.tiny import (
     FPN,
@@ -20,7 +20,7 @@ from tests.tiny import (
 def descend(cfg, model, image, steps=5):
     loop = InnerLoop.from_config(cfg)
     plan, loss = loop.plan(steps, 3), PseudoBoxes.from_config(cfg).rotation_loss(model, image)
-    *_, weights = loop.descend(model, model.trainable("backbone", "rotation_head"), loss, plan)
+    *_, weights = loop.descend(model, trainable(model, "backbone", "rotation_head"), loss, plan)
     return plan, weights
 
 
@@ -67,12 +67,11 @@ def test_the_meta_gradient_matches_finite_differences(backbone):
         model.backbone.transformer.blocks[1].requires_grad_()
     image, boxes = picture()["image"], torch.tensor([[5.0, 7, 50, 44], [30, 20, 75, 60]]).double()
     loop = InnerLoop(lr=0.05, momentum=0.9, weight_decay=0.05)
-    base, outer = model.trainable("backbone", "rotation_head"), list(model.trainable("backbone"))
+    base, outer = trainable(model, "backbone", "rotation_head"), list(trainable(model, "backbone"))
 
     def inner_loss(step):
-        return (
-            None if step.index == 1 else model.rotation_losses(image, boxes, step.quarters).mean()
-        )
+        losses = model.rotation_losses(image, boxes, step.quarters, step.generator())
+        return None if step.index == 1 else losses.mean()
 
     def objective(weights, second_order=True):
         adapted = loop.adapt(

@@ -3,7 +3,7 @@ import torch
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
 
-from oshot_sga import UserError
+from oshot_sga import AdaptiveDetector, UserError
 from tests.oracles import stock_twin
 from tests.tiny import FPN, MASKS, VIT, assert_same_instances, picture, tiny_config, tiny_model
 
@@ -53,9 +53,9 @@ def test_folded_norms_follow_weights_that_are_loaded_later():
 @pytest.mark.parametrize("variant", [{}, FPN])
 @torch.no_grad()
 def test_boxes_and_scores_stay_fp32_under_bf16(variant):
-    model = tiny_model(tiny_config("baseline", variant))
-    with torch.autocast("cpu", torch.bfloat16):
-        found, proposals = model.detect(picture()["image"])
+    cfg = tiny_config("baseline", variant, {"TEST.ADAPT.PRECISION": "bf16"})
+    output = AdaptiveDetector(cfg, tiny_model(cfg))([picture()])[0]
+    found, proposals = output["instances"], output["proposals"]
     for values in (found.scores, found.pred_boxes.tensor, proposals.objectness_logits):
         assert values.dtype == torch.float32
         assert not torch.equal(values, values.bfloat16().float())

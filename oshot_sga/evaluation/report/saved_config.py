@@ -8,26 +8,10 @@ from typing import Any
 
 import yaml
 
+from oshot_sga.checkpoint.provenance import essentials
 from oshot_sga.config import flatten
 from oshot_sga.evaluation.report.experiments import digest
 
-#: Keys that change no row's accuracy, or that a row states anyway.
-_CIRCUMSTANCES = {
-    "CUDNN_BENCHMARK",
-    "DATALOADER.NUM_WORKERS",
-    "DATASETS.TEST",
-    "MODEL.DEVICE",
-    "OUTPUT_DIR",
-    "RUN_NAME",
-    "SEED",
-    "SOLVER.BRANCH_FROM",
-    "SOLVER.CHECKPOINT_PERIOD",
-    "SOLVER.REFERENCE_WORLD_SIZE",
-    "TEST.ADAPT.METHOD",
-    "TEST.ADAPT.STEPS",
-    "TEST.EVAL_PERIOD",
-    "VIS_PERIOD",
-}
 _EVALUATION = ("DATASETS.SYNONYMS", "INPUT.", "MODEL.", "TEST.")
 _TRAINING = ("MODEL.NEW_CLASSES", "MODEL.WEIGHTS", "TEST.WINDOW_START")
 
@@ -39,7 +23,7 @@ def saved_settings(folder: Path, trained: bool, visited: tuple[Path, ...] = ()) 
     the seeds of a first stage give seeds of the second.
     """
     config, visited = _read(folder), (*visited, folder.resolve())
-    settings = {key: value for key, value in config.items() if key not in _CIRCUMSTANCES}
+    settings = essentials(config)
     for key in ("SELF_TRAINING.TEACHER", "MODEL.WEIGHTS"):
         weights = Path(str(config.get(key, "")))
         source = _trained_in(weights, folder, config) if weights.name else None

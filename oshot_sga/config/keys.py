@@ -1,8 +1,5 @@
 """Our config keys and their defaults. docs/config.md is generated from the comments here."""
 
-from functools import reduce
-from operator import getitem
-
 from detectron2.config import CfgNode
 
 VIT_BACKBONE = "build_vit_backbone"
@@ -96,8 +93,8 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.SELF_TRAINING = CfgNode()
     # Learn from a teacher's labels on DATASETS.TARGET.
     cfg.SELF_TRAINING.ENABLED = False
-    # Any checkpoint, as a frozen teacher. Empty: the student's weight average, or without
-    # source data the frozen starting weights.
+    # Any checkpoint or Hugging Face detector, as a frozen teacher. Empty: the student's weight
+    # average, or without source data the frozen starting weights.
     cfg.SELF_TRAINING.TEACHER = ""
     # The config file of a teacher from stock Detectron2.
     cfg.SELF_TRAINING.TEACHER_CONFIG = ""
@@ -105,8 +102,9 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.SELF_TRAINING.TEACHER_CLASSES = ()
     # How the teacher adapts to each picture; a value of TEST.ADAPT.METHOD.
     cfg.SELF_TRAINING.TEACHER_METHOD = "auto"
-    # The teacher's score from which a detection becomes a label.
-    cfg.SELF_TRAINING.THRESHOLD = 0.5
+    # The teacher's score from which a detection becomes a label. Negative: the teacher's working
+    # threshold, which is 0.5 for Detectron2's models.
+    cfg.SELF_TRAINING.THRESHOLD = -1.0
     # The weight of the losses on target pictures.
     cfg.SELF_TRAINING.LOSS_WEIGHT = 1.0
 
@@ -181,26 +179,3 @@ def last_phase_start(cfg: CfgNode) -> int:
 def has_last_phase(cfg: CfgNode) -> bool:
     """Whether training changes at `last_phase_start`."""
     return cfg.META.START < 1 and (cfg.META.INNER_STEPS > 0 or tuple(cfg.META.VIEWS) != ("plain",))
-
-
-def set_key(cfg: CfgNode, key: str, value: object) -> None:
-    *parents, leaf = key.split(".")
-    reduce(getitem, parents, cfg)[leaf] = value
-
-
-def differ(old: object, new: object) -> bool:
-    """Whether two config values differ. YAML turns tuples into lists, which is no change."""
-    if isinstance(old, list | tuple) and isinstance(new, list | tuple):
-        return len(old) != len(new) or any(map(differ, old, new))
-    return old != new
-
-
-def flatten(tree: dict, prefix: str = "") -> dict:
-    """A config as plain values under dotted keys."""
-    flat = {}
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            flat.update(flatten(value, f"{prefix}{key}."))
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat

@@ -1,32 +1,10 @@
-"""Every difference between Detectron2 0.6 and its git main. Both call themselves 0.6."""
+"""How training differs between Detectron2 0.6 and its git main. Both call themselves 0.6."""
 
 from inspect import signature
 
 import torch.distributed as dist
-from detectron2.config import get_cfg
 from detectron2.engine import SimpleTrainer, TrainerBase
 from detectron2.utils import comm
-
-from oshot_sga.config import flatten
-
-#: Keys that only main has, with the defaults under which it behaves as 0.6 does.
-_ONLY_ON_MAIN = {
-    "DATALOADER.REPEAT_SQRT": True,
-    "FLOAT32_PRECISION": "",
-    "MODEL.ROI_BOX_HEAD.FED_LOSS_FREQ_WEIGHT_POWER": 0.5,
-    "MODEL.ROI_BOX_HEAD.FED_LOSS_NUM_CLASSES": 50,
-    "MODEL.ROI_BOX_HEAD.USE_FED_LOSS": False,
-    "MODEL.ROI_BOX_HEAD.USE_SIGMOID_CE": False,
-    "SOLVER.BASE_LR_END": 0.0,
-    "SOLVER.NUM_DECAYS": 3,
-    "SOLVER.RESCALE_INTERVAL": False,
-}
-
-
-def without_foreign_keys(values: dict) -> dict:
-    """Drop what a config saved under main says in vain to 0.6."""
-    foreign = _ONLY_ON_MAIN.keys() - flatten(get_cfg()).keys()
-    return {k: v for k, v in values.items() if k not in foreign or v != _ONLY_ON_MAIN[k]}
 
 
 def write_metrics(losses: dict, data_time: float, iteration: int) -> None:

@@ -3,11 +3,18 @@ import torch
 from detectron2.structures import Boxes, Instances
 
 from oshot_sga import AdaptivePredictor, Trainer, UserError
-from oshot_sga.checkpoint import read_checkpoint
 from oshot_sga.data import load_dataset
 from oshot_sga.data.mapper import Mapper
-from oshot_sga.engine.teacher import FrozenTeacher
-from tests.tiny import CLASSES, FPN, assert_same_weights, snapshot, tiny_config
+from oshot_sga.teaching.teachers import FrozenTeacher
+from tests.tiny import (
+    CLASSES,
+    FPN,
+    assert_same_weights,
+    picture,
+    read_checkpoint,
+    snapshot,
+    tiny_config,
+)
 from tests.trees import write_voc
 
 
@@ -81,7 +88,7 @@ def test_another_architecture_teaches_by_class_name_and_its_boxes_follow_the_vie
     ]
     places = set()
     for _ in range(20):
-        view = Mapper(cfg, training=True)(record)
+        view = Mapper(cfg)(record)
         labels = teacher(view)
         assert labels.gt_classes.tolist() == [2, 0]
         torch.testing.assert_close(labels.gt_boxes.tensor[:1], view["instances"].gt_boxes.tensor)
@@ -104,7 +111,7 @@ def test_a_teacher_that_labels_nothing_teaches_nothing_and_says_so(config, monke
     torch.testing.assert_close(
         dict(snapshot(trainer.detector)), read_checkpoint(cfg.MODEL.WEIGHTS)["model"]
     )
-    monkeypatch.setattr("oshot_sga.engine.teacher._PATIENCE", 3)
+    monkeypatch.setattr("oshot_sga.teaching.teachers._PATIENCE", 3)
     with pytest.raises(UserError, match=r"Lower SELF_TRAINING\.THRESHOLD"):
         Trainer(config(silent, {"OUTPUT_DIR": tmp_path / "longer"})).train()
 
@@ -115,7 +122,9 @@ def test_the_first_labels_are_those_of_the_adapted_starting_model(config):
     starting = AdaptivePredictor.from_checkpoint(
         trainer.cfg.MODEL.WEIGHTS, ["MODEL.DEVICE", "cpu", "TEST.ADAPT.PRECISION", "fp32"]
     )
-    trainer.detector.register_forward_pre_hook(lambda _, args: targets.append(args[0][0]["target"]))
+    trainer.detector.register_forward_pre_hook(
+        lambda _, x: targets.extend(pair["target"] for pair in x[0] if "target" in pair)
+    )
     trainer.train()
     found = starting.model([{"image": targets[0]["image"]}])[0]["instances"]
     expected = found.pred_boxes.tensor[found.scores >= 0.1]
@@ -135,3 +144,14 @@ def test_the_starting_weights_teach_with_their_rotation_head(config, save_detect
     own = {"MODEL.WEIGHTS": save_detector("oshot", file="oshot/model.pth"), "DATASETS.TRAIN": ()}
     teacher = FrozenTeacher(config(own, {"SELF_TRAINING.TEACHER_METHOD": "rotation"}), CLASSES)
     assert teacher.predictor.model.method == "rotation"
+
+
+def test_a_named_teacher_adapts_with_the_runs_settings(config, save_detector):
+    own = {"SELF_TRAINING.TEACHER": save_detector(file="teacher/model.pth")}
+    own |= {"TEST.ADAPT.VIEW_SCALES": (1.0, 0.5, 2.0), "SELF_TRAINING.TEACHER_METHOD": "views"}
+    predictor, widths = FrozenTeacher(config(own), CLASSES).predictor, []
+    predictor.model.model.backbone.register_forward_pre_hook(
+        lambda _, x: widths.append(x[0].shape[3])
+    )
+    predictor(picture()["image"].permute(1, 2, 0).numpy())
+    assert set(widths) == {40, 80, 160}

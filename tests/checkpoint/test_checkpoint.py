@@ -12,11 +12,23 @@ from detectron2.modeling import build_model
 from safetensors.torch import save_file
 
 from oshot_sga import AdaptivePredictor, Trainer, UserError, load_config
-from oshot_sga.checkpoint import load_weights, read_checkpoint
-from tests.tiny import CLASSES, assert_same_weights, enliven, picture, tiny_config, tiny_model
+from oshot_sga.checkpoint import Checkpoint, loading
+from tests.tiny import (
+    CLASSES,
+    assert_same_weights,
+    enliven,
+    picture,
+    read_checkpoint,
+    tiny_config,
+    tiny_model,
+)
 from tests.trees import random_scenes, write_text, write_voc
 
-FORMAT_1 = Path(__file__).with_name("fixtures") / "format_1.pth"
+FORMAT_1 = Path(__file__).parents[1] / "fixtures/format_1.pth"
+
+
+def load_weights(model, path, **options):
+    loading.load_weights(model, Checkpoint.read(path), **options)
 
 
 class Trap:
@@ -44,7 +56,7 @@ def test_weights_from_a_stranger_run_no_code(name, tmp_path):
         save = torch.save if name.endswith("pth") else pickle.dump
         save({"model": {"x": Trap(tmp_path / "ran")}}, file)
     with pytest.raises(UserError, match="could run code"):
-        read_checkpoint(tmp_path / name)
+        Checkpoint.read(tmp_path / name)
     assert not (tmp_path / "ran").exists()
 
 
@@ -53,13 +65,13 @@ def test_a_cut_off_checkpoint_is_named(keep, tmp_path):
     content = FORMAT_1.read_bytes()
     (tmp_path / "cut.pth").write_bytes(content[: int(keep * len(content))])
     with pytest.raises(UserError, match=r"cut\.pth is damaged"):
-        read_checkpoint(tmp_path / "cut.pth")
+        Checkpoint.read(tmp_path / "cut.pth")
 
 
 def test_a_newer_format_is_refused(tmp_path):
     torch.save({"model": {}, "format_version": 2}, tmp_path / "new.pth")
     with pytest.raises(UserError, match="newer"):
-        read_checkpoint(tmp_path / "new.pth")
+        Checkpoint.read(tmp_path / "new.pth")
 
 
 @pytest.mark.parametrize("protocol", [2, 4, 5])

@@ -2,6 +2,7 @@ import re
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from detectron2.modeling import build_model
 from oshot_sga import AdaptivePredictor, Trainer, UserError, add_oshot_sga_config, load_config
 from oshot_sga.checkpoint import save_checkpoint
 from oshot_sga.config import flatten, last_phase_start, step_counts
-from oshot_sga.config_files import SHIPPED
+from oshot_sga.config.files import SHIPPED
 from tests.tiny import tiny_config
 from tests.trees import write_text
 
@@ -201,7 +202,7 @@ def test_the_reference_lists_every_key_as_the_code_describes_it():
 
 def test_a_new_run_keeps_the_checkpoints_input_unless_an_overlay_sets_it(tmp_path):
     trained = load_config("baseline", opts=["INPUT.MIN_SIZE_TEST", 128, "INPUT.ZOOM_IN", 0.5])
-    save_checkpoint(tmp_path / "small.pth", torch.nn.Identity(), trained)
+    save_checkpoint(tmp_path / "small.pth", {}, trained)
     opts = ["MODEL.WEIGHTS", tmp_path / "small.pth"]
     cfg = load_config("self_training", opts=opts)
     assert (cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.ZOOM_IN) == (128, 0.5)
@@ -213,3 +214,33 @@ def test_an_overlay_that_a_checkpoint_overrules_is_named(save_detector, cli, tmp
     words = "--weights", save_detector(), "--output", tmp_path, "--overlay", "sizes/cpu"
     status, _, err = cli("predict", *words, *data["DATASETS.TARGET"], {"SOLVER.MAX_ITER": 9})
     assert status == 0 and "overrules the overlay's INPUT.MAX_SIZE_TEST" in err
+
+
+def test_the_zoos_computed_anchors_load_without_running_code(tmp_path):
+    file = model_zoo.get_config_file("COCO-Detection/retinanet_R_50_FPN_1x.yaml")
+    stock = get_cfg()
+    stock.merge_from_file(file)
+    assert load_config(file).MODEL.ANCHOR_GENERATOR == stock.MODEL.ANCHOR_GENERATOR
+    base = (Path(file).parents[1] / "Base-RetinaNet.yaml").read_text()
+    with pytest.raises(UserError, match="plain YAML"):
+        load_config(write_text(tmp_path / "a.yaml", base.replace("[32,", "[print(1),")))
+
+
+def test_a_config_past_the_limit_is_refused_also_when_aliases_hide_its_size(tmp_path):
+    levels = [
+        "A0: &a0 {x: 1, y: 2}",
+        *(f"A{n}: &a{n} {{x: *a{n - 1}, y: *a{n - 1}}}" for n in range(1, 60)),
+    ]
+    for text in ("\n".join(levels), "# padding\n" * 200_000):
+        write_text(tmp_path / "base.yaml", text)
+        with pytest.raises(UserError, match=r"base\.yaml is over the limit"):
+            load_config(write_text(tmp_path / "a.yaml", "_BASE_: base.yaml"))
+
+
+def test_an_unknown_key_is_a_typing_error_unless_a_run_saved_the_file(tmp_path):
+    with pytest.raises(UserError, match=r"Did you mean SOLVER\.MAX_ITER"):
+        load_config(write_text(tmp_path / "a.yaml", "SOLVER:\n  MAX_ITERS: 3"))
+    whole = write_text(tmp_path / "config.yaml", f"{get_cfg().dump()}MINE:\n  SIZE: 3\n")
+    assert load_config(whole).MINE.SIZE == 3
+    with pytest.raises(UserError, match="saved from a LazyConfig"):
+        load_config(write_text(tmp_path / "b.yaml", "model:\n  _target_: some.Model"))

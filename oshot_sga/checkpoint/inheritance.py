@@ -1,36 +1,24 @@
-"""What the checkpoint in MODEL.WEIGHTS decides about a config."""
+"""Which keys of a config the checkpoint in MODEL.WEIGHTS decides."""
 
 import logging
+import re
 from collections.abc import Collection
 from pathlib import Path
 
 from detectron2.config import CfgNode
 
-from oshot_sga.checkpoint import last_checkpoint, saved_config
-from oshot_sga.config import VIT_BACKBONE, differ, flatten, set_key, with_our_keys
-from oshot_sga.config_checks import check_config
+from oshot_sga.checkpoint.checkpoint import last_checkpoint, saved_config
+from oshot_sga.config import VIT_BACKBONE, differ, flatten, with_our_keys
+from oshot_sga.config.checks import check_config
+from oshot_sga.config.foreign import translate
+from oshot_sga.config.stock import STAND_INS
+from oshot_sga.config.values import merge
 
 logger = logging.getLogger(__name__)
 
-#: Under other values the weights would not fit, or would fit and compute something else.
-ARCHITECTURE = (
-    "INPUT.FORMAT",
-    "MODEL.ANCHOR_GENERATOR.",
-    "MODEL.BACKBONE.NAME",
-    "MODEL.FPN.",
-    "MODEL.PIXEL_",
-    "MODEL.RESNETS.",
-    "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS",
-    "MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG",
-    "MODEL.ROI_BOX_HEAD.NAME",
-    "MODEL.ROI_HEADS.IN_FEATURES",
-    "MODEL.RPN.IN_FEATURES",
-    "MODEL.VIT.BLOCKS",
-    "MODEL.VIT.CHANNELS",
-    "MODEL.VIT.NAME",
-)
 _THE_MODEL = ("MODEL.", "INPUT.", "META.", "SGA.STAGES")
 _NEVER = ("MODEL.DEVICE", "MODEL.WEIGHTS", "MODEL.NEW_CLASSES")
+#: What a new run decides for itself.
 _THE_METHOD = (
     "META.",
     "MODEL.BACKBONE.FREEZE_AT",
@@ -38,6 +26,12 @@ _THE_METHOD = (
     "MODEL.META_ARCHITECTURE",
     "MODEL.ROTATION.",
     "SGA.STAGES",
+)
+#: Keys that steer sampling, losses and filtering. Every other key counts as architecture, so one
+#: that nobody thought of is kept, not lost.
+_TUNING = re.compile(
+    r"^INPUT\.(?!FORMAT)|_TOPK_|_THRESH|IOU_LABELS|BATCH_SIZE_PER_IMAGE|POSITIVE_FRACTION"
+    r"|LOSS_WEIGHT|LOSS_TYPE|SMOOTH_L1_BETA|PROPOSAL_APPEND_GT|NUM_CLASSES"
 )
 
 
@@ -64,22 +58,24 @@ def inherited(cfg: CfgNode, saved: dict, training: bool, overlaid: Collection[st
         taken, free = ("INPUT.",), tuple(overlaid)
     return {
         key: value
-        for key, value in saved.items()
-        if key.startswith(taken) and not key.startswith(free) and key in own
+        for key, value in translate(saved, cfg.MODEL.WEIGHTS).items()
+        if key.startswith(taken)
+        and not key.startswith(free)
+        and (key not in own or differ(value, own[key]))
     }
 
 
-def settled(cfg: CfgNode, training: bool) -> CfgNode:
+def following_checkpoint(cfg: CfgNode, training: bool) -> CfgNode:
     """A checked, writable copy of a config that may not have come from `load_config`."""
     cfg = with_our_keys(cfg)
-    own, saved = flatten(cfg), starting_config(cfg, training)
-    if not _same_architecture(own, saved):
+    saved = starting_config(cfg, training)
+    if not _same_architecture(flatten(cfg), saved):
         logger.warning(
             "The config is for another model than %s, whose own applies", cfg.MODEL.WEIGHTS
         )
-        for key, value in inherited(cfg, saved, training).items():
-            if key != "MODEL.ROI_HEADS.SCORE_THRESH_TEST":
-                set_key(cfg, key, value)
+        values = inherited(cfg, saved, training)
+        values.pop("MODEL.ROI_HEADS.SCORE_THRESH_TEST", None)
+        merge(cfg, values, cfg.MODEL.WEIGHTS, new_keys=True)
     check_config(cfg)
     return cfg
 
@@ -87,6 +83,10 @@ def settled(cfg: CfgNode, training: bool) -> CfgNode:
 def _same_architecture(own: dict, saved: dict) -> bool:
     unused = "MODEL.RESNETS." if own["MODEL.BACKBONE.NAME"] == VIT_BACKBONE else "MODEL.VIT."
     return not any(
-        key.startswith(ARCHITECTURE) and not key.startswith(unused) and differ(saved[key], own[key])
+        differ(saved[key], own[key])
         for key in saved.keys() & own.keys()
+        if key.startswith(_THE_MODEL)
+        and not key.startswith((*_NEVER, *_THE_METHOD, unused))
+        and not _TUNING.search(key)
+        and not (saved[key] in STAND_INS.get(key, ()) and own[key] in STAND_INS[key])
     )

@@ -4,19 +4,23 @@ import logging
 from collections.abc import Callable, Sequence
 
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, get_cfg
 from detectron2.structures import Instances
 from detectron2.utils.events import get_event_storage
 from torch import nn
 
 from oshot_sga.adaptation import AdaptiveDetector, AdaptivePredictor
 from oshot_sga.checkpoint import saved_config
-from oshot_sga.config import with_our_keys
-from oshot_sga.config_files import load_config
-from oshot_sga.config_inheritance import has_rotation_head
+from oshot_sga.checkpoint.hub import is_hub_detector
+from oshot_sga.checkpoint.inheritance import following_checkpoint, has_rotation_head
+from oshot_sga.config import flatten, with_our_keys
+from oshot_sga.config.values import merge
 from oshot_sga.data import match_classes, read_record
 from oshot_sga.data.mapper import labels_in_view
-from oshot_sga.modeling import CrossDomainRCNN
+from oshot_sga.detectors import NetworkDetector
+from oshot_sga.detectors.detector import USUAL_THRESHOLD
+from oshot_sga.detectors.hub_model import hub_threshold, is_open_vocabulary
+from oshot_sga.detectors.loading import detector_from_config, load_one
 from oshot_sga.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -58,9 +62,9 @@ class Labeller:
 class MovingTeacher:
     """A model that changes as training goes on. It labels the very view that was loaded."""
 
-    def __init__(self, cfg: CfgNode, model: CrossDomainRCNN) -> None:
+    def __init__(self, cfg: CfgNode, model: nn.Module) -> None:
         self._detector = AdaptiveDetector(_adapting_as_teacher(with_our_keys(cfg), cfg), model)
-        self._threshold = cfg.SELF_TRAINING.THRESHOLD
+        self._threshold = label_threshold(cfg)
 
     def __call__(self, picture: dict) -> Instances:
         found = self._detector([{"image": picture["image"]}])[0]["instances"]
@@ -69,12 +73,13 @@ class MovingTeacher:
 
 
 class FrozenTeacher:
-    """A checkpoint of any architecture. It labels a picture once, at its own input size."""
+    """Any detector. It labels a picture once, at its own input size."""
 
     def __init__(self, cfg: CfgNode, classes: Sequence[str]) -> None:
         """`classes` are the student's."""
-        settings = cfg.SELF_TRAINING
-        self.predictor = AdaptivePredictor(_teacher_config(cfg))
+        self.detector = _load_teacher(cfg, classes)
+        _adapting_as_teacher(self.detector.cfg, cfg)
+        self.predictor = AdaptivePredictor(self.detector)
         names = self.predictor.class_names
         if not names:
             raise UserError("The teacher has no class names. Set SELF_TRAINING.TEACHER_CLASSES.")
@@ -87,7 +92,7 @@ class FrozenTeacher:
         if unknown := [name for number, name in enumerate(classes) if number not in numbers]:
             logger.warning("To the teacher, these are background: %s", ", ".join(unknown))
         self._numbers = torch.tensor([-1 if number is None else number for number in numbers])
-        self._threshold = settings.THRESHOLD
+        self._threshold = label_threshold(cfg)
         self._labels: dict[str, tuple] = {}
 
     def __call__(self, picture: dict) -> Instances:
@@ -100,28 +105,42 @@ class FrozenTeacher:
         return labels_in_view(picture, *self._labels[name])
 
 
-def _teacher_config(cfg: CfgNode) -> CfgNode:
+def label_threshold(cfg: CfgNode) -> float:
+    """SELF_TRAINING.THRESHOLD, or by default the teacher's working threshold."""
     settings = cfg.SELF_TRAINING
-    if settings.TEACHER:
-        opts = ["MODEL.WEIGHTS", settings.TEACHER, "MODEL.DEVICE", cfg.MODEL.DEVICE]
-        if settings.TEACHER_CLASSES:
-            opts += ["MODEL.CLASS_NAMES", settings.TEACHER_CLASSES]
-        if not (settings.TEACHER_CONFIG or saved_config(settings.TEACHER)):
-            raise UserError(
-                f"{settings.TEACHER} is a stock checkpoint, so it needs "
-                "SELF_TRAINING.TEACHER_CONFIG its.yaml "
-                """and SELF_TRAINING.TEACHER_CLASSES '("first", "second")'."""
-            )
-        own = load_config(settings.TEACHER_CONFIG, opts=opts, training=False)
-    else:  # the student's starting weights, without the branches that it may add
+    if settings.THRESHOLD >= 0:
+        return settings.THRESHOLD
+    return hub_threshold(settings.TEACHER) if is_hub_detector(settings.TEACHER) else USUAL_THRESHOLD
+
+
+def _load_teacher(cfg: CfgNode, classes: Sequence[str]) -> NetworkDetector:
+    settings = cfg.SELF_TRAINING
+    weights, names = settings.TEACHER, settings.TEACHER_CLASSES
+    if not weights:  # the student's starting weights, with no branch but a rotation head
         own = with_our_keys(cfg)
         rotates = has_rotation_head(saved_config(cfg.MODEL.WEIGHTS))
         own.MODEL.META_ARCHITECTURE = "RotationRCNN" if rotates else "CrossDomainRCNN"
         own.META.START = 1.0
-    return _adapting_as_teacher(own, cfg)
+        return detector_from_config(following_checkpoint(own, training=False))
+    if is_hub_detector(weights):
+        names = names or (classes if is_open_vocabulary(weights) else ())
+    elif not (settings.TEACHER_CONFIG or saved_config(weights)):
+        raise UserError(
+            f"{weights} is a stock checkpoint, so it needs SELF_TRAINING.TEACHER_CONFIG its.yaml "
+            """and SELF_TRAINING.TEACHER_CLASSES '("first", "second")'."""
+        )
+    opts = ["MODEL.DEVICE", cfg.MODEL.DEVICE, "DATASETS.SYNONYMS", cfg.DATASETS.SYNONYMS]
+    teacher = load_one(weights, settings.TEACHER_CONFIG, names, (), opts)
+    # A filter in the teacher's own config must not stand in for the run's threshold.
+    teacher.set_limits(min_score=min(teacher.limits.min_score, label_threshold(cfg)))
+    return teacher
 
 
 def _adapting_as_teacher(own: CfgNode, cfg: CfgNode) -> CfgNode:
+    """Give the teacher's config every setting of adaptation that the run's `cfg` makes."""
+    defaults = flatten(with_our_keys(get_cfg()).TEST.ADAPT, "TEST.ADAPT.")
+    wanted = flatten(cfg.TEST.ADAPT, "TEST.ADAPT.")
+    merge(own, {k: v for k, v in wanted.items() if k not in defaults or v != defaults[k]}, "")
     own.TEST.ADAPT.METHOD, own.TEST.ADAPT.STEPS = cfg.SELF_TRAINING.TEACHER_METHOD, 5
     own.TEST.ADAPT.PRECISION = "auto" if cfg.SOLVER.AMP.ENABLED else "fp32"
     return own

@@ -7,13 +7,11 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, ROI_HEADS_REGISTRY
 
-from oshot_sga.config import flatten
+from oshot_sga.config.values import flatten
 from oshot_sga.utils.errors import UserError
 
 _CHOICES = {
     "INPUT.FORMAT": ("RGB", "BGR"),
-    "MODEL.LOAD_PROPOSALS": (False,),
-    "MODEL.RESNETS.DEPTH": (18, 34, 50, 101, 152),
     "MODEL.ROTATION.HEAD": ("auto", "res5", "linear"),
     "MODEL.ROTATION.TURNS": ("step", "box"),
     "META.VIEWS": ("plain", "grey", "jitter"),
@@ -32,7 +30,6 @@ _FRACTIONS = (
     "INPUT.ZOOM_IN",
     "META.START",
     "MODEL.ROTATION.DROPOUT",
-    "SELF_TRAINING.THRESHOLD",
     "SOLVER.AVERAGE_SPAN",
     "TEST.ADAPT.MOMENTUM",
     "TEST.ADAPT.STATISTICS_MIX",
@@ -73,12 +70,16 @@ def check_adaptation(cfg: CfgNode) -> None:
 
 def _bad_values(cfg: CfgNode) -> Iterator[str]:
     values = flatten(cfg)
-    choices = _CHOICES | {key: tuple(dict(registry)) for key, registry in _REGISTRIES.items()}
     rules: list[tuple[Sequence[str], str, Callable[[Any], bool]]] = [
         *(
             ([key], f"one of {', '.join(map(str, allowed))}", allowed.__contains__)
-            for key, allowed in choices.items()
+            for key, allowed in _CHOICES.items()
         ),
+        *(
+            ([key], f"one of {', '.join(dict(known))}, or come with --import", known.__contains__)
+            for key, known in _REGISTRIES.items()
+        ),
+        (["SELF_TRAINING.THRESHOLD"], "at most 1", lambda x: x <= 1),
         (_FRACTIONS, "between 0 and 1", lambda x: 0 <= x <= 1),
         (_POSITIVE, "above 0", lambda x: isinstance(x, int | float) and x > 0),
         (_NOT_NEGATIVE, "0 or more", lambda x: x >= 0),
@@ -107,8 +108,12 @@ def _bad_values(cfg: CfgNode) -> Iterator[str]:
         yield f"SEED is {cfg.SEED}; it must be below 2**32."
     if cfg.SGA.SAMPLING and cfg.MODEL.RESNETS.NORM not in ("FrozenBN", "GN"):
         yield "SGA.SAMPLING needs MODEL.RESNETS.NORM FrozenBN or GN, which rejections cannot move."
+    if "resnet" not in cfg.MODEL.BACKBONE.NAME:
+        return
     resnet = cfg.MODEL.RESNETS
-    if resnet.DEPTH < 50 and resnet.RES2_OUT_CHANNELS != 64:
+    if resnet.DEPTH not in (18, 34, 50, 101, 152):
+        yield f"MODEL.RESNETS.DEPTH is {resnet.DEPTH}; it must be one of 18, 34, 50, 101, 152."
+    elif resnet.DEPTH < 50 and resnet.RES2_OUT_CHANNELS != 64:
         yield f"ResNet-{resnet.DEPTH} needs MODEL.RESNETS.RES2_OUT_CHANNELS 64."
 
 

@@ -1,0 +1,29 @@
+"""What a value of TEST.ADAPT.METHOD means for a detector."""
+
+from oshot_sga.adaptation.method import ADAPTATION_REGISTRY
+from oshot_sga.detectors import NetworkDetector
+from oshot_sga.utils.errors import UserError
+
+
+def choose_methods(name: str, detector: NetworkDetector) -> tuple[list[str], str]:
+    """The registered names, and for `auto` a sentence on why those."""
+    if name == "auto":
+        return _auto(detector)
+    names = [] if name == "none" else list(dict.fromkeys(map(str.strip, name.split("+"))))
+    for part in names:
+        known = part in ADAPTATION_REGISTRY
+        if reason := _obstacle(part, detector) if known else "it is unknown":
+            usable = [each for each, _ in ADAPTATION_REGISTRY if not _obstacle(each, detector)]
+            raise UserError(
+                f"TEST.ADAPT.METHOD {part} cannot adapt this model: {reason}. What works: auto, "
+                f"none, {', '.join(usable)}, or several of the latter joined by +."
+            )
+    return names, ""
+
+
+def _auto(detector: NetworkDetector) -> tuple[list[str], str]:
+    return [name for name in ("statistics", "views") if not _obstacle(name, detector)], ""
+
+
+def _obstacle(name: str, detector: NetworkDetector) -> str | None:
+    return ADAPTATION_REGISTRY.get(name).obstacle(detector)

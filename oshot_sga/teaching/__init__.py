@@ -1,0 +1,1 @@
+"""Labels from a detector: for a student while it trains, or as a data set."""

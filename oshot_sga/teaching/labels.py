@@ -1,0 +1,68 @@
+"""labels.json: a detector's confident detections as a COCO data set, for people to correct."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from oshot_sga.data.parsing import read_json
+from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.files import atomic_write, digest_of
+
+_SECTIONS = ("images", "categories", "annotations")
+
+
+def write_labels(
+    path: Path,
+    pictures: Iterable[tuple[dict, list[dict]]],
+    class_names: Sequence[str],
+    threshold: float,
+    labelled_by: str,
+) -> int:
+    """Save the boxes that score from `threshold`, and return how many those are.
+
+    Args:
+        pictures: for each, its `file_name`, `width` and `height`, and its predictions' entries.
+    """
+    ids = {name: number for number, name in enumerate(dict.fromkeys(class_names), 1)}
+    images: list[dict] = []
+    annotations: list[dict] = []
+    for picture, entries in pictures:
+        images.append({"id": len(images) + 1, **picture})
+        for entry in (entry for entry in entries if entry["score"] >= threshold):
+            x, y, width, height = entry["bbox"]
+            left, right = max(x, 0), min(x + width, picture["width"])
+            top, bottom = max(y, 0), min(y + height, picture["height"])
+            if left < right and top < bottom:
+                annotations.append(
+                    {
+                        "id": len(annotations) + 1,
+                        "image_id": len(images),
+                        "category_id": ids[entry["category_name"]],
+                        "bbox": [round(v, 2) for v in (left, top, right - left, bottom - top)],
+                        "area": round((right - left) * (bottom - top), 2),
+                        "iscrowd": 0,
+                        "segmentation": [],
+                    }
+                )
+    categories = [{"id": number, "name": name} for name, number in ids.items()]
+    content = dict(zip(_SECTIONS, (images, categories, annotations), strict=True))
+    info = {
+        "description": f"Model-labelled by {labelled_by}, from a score of {threshold:g}",
+        "digest": _digest(content),
+    }
+    with atomic_write(path) as file:
+        file.write(json.dumps({"info": info, **content}).encode())
+    return len(annotations)
+
+
+def are_untouched_labels(path: Path) -> bool:
+    """Whether `write_labels` made this file, and nobody has corrected it since."""
+    try:
+        content = read_json(path)
+        return content["info"]["digest"] == _digest(content)
+    except (UserError, KeyError, TypeError):
+        return False
+
+
+def _digest(content: dict) -> str:
+    return digest_of(*(content[section] for section in _SECTIONS))

@@ -1,20 +1,28 @@
 """Mixing the picture's own statistics into the backbone's batch norms."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import torch
+from detectron2.structures import Instances
 from torch import Tensor
 
-from oshot_sga.adaptation.method import ADAPTATION_REGISTRY, Adaptation
+from oshot_sga.adaptation.method import ADAPTATION_REGISTRY, Adaptation, Detect
 from oshot_sga.detectors import NetworkDetector
-from oshot_sga.modeling.scopes import temporarily, with_weights
+from oshot_sga.modeling.scopes import Result, temporarily, with_weights
 
 _BUFFERS = ("running_mean", "running_var")
+_TINY_VARIANCE = 1e-5
 
 
 @ADAPTATION_REGISTRY.register()
 class Statistics(Adaptation):
-    """One backbone pass in which each norm moves towards its input before it normalises it."""
+    """Each norm moves towards its input before it normalises it, in every pass anew.
+
+    A picture that is nearer to the training pictures than TEST.ADAPT.STATISTICS_FROM keeps its
+    plain detections, because mixing only costs it recall. Other views of it are still mixed.
+    """
 
     @staticmethod
     def obstacle(model: NetworkDetector) -> str | None:
@@ -24,9 +32,22 @@ class Statistics(Adaptation):
             return "its batch norms hold no statistics (the model zoo's have them folded away)"
         return None
 
-    def prepare(self) -> dict[str, Tensor]:
+    def detect(self, image: Tensor, plain: Detect) -> Instances:
+        least = self.cfg.TEST.ADAPT.STATISTICS_FROM
+        if least and image is self.image and self.distance() < least:
+            return plain(image)
+        return self._mixing(plain, image)[0]
+
+    def distance(self) -> float:
+        """From the training pictures: the mean over the norms of a typical channel's log ratio of
+        its variance to the stored one, without the sign."""
+        _, distances = self._mixing(self.model.extract, [{"image": self.image}])
+        return float(torch.stack(distances).mean()) if distances else 0.0
+
+    def _mixing(self, run: Callable[[Any], Result], inputs: Any) -> tuple[Result, list[Tensor]]:
+        """`run(inputs)` on copies of the statistics, and each norm's distance from its input."""
         model, share = self.model, self.cfg.TEST.ADAPT.STATISTICS_MIX
-        norms = norms_with_statistics(model)
+        norms, distances = norms_with_statistics(model), []
         copies = {
             f"{name}.{buffer}": getattr(norm, buffer).clone()
             for name, norm in norms.items()
@@ -37,14 +58,16 @@ class Statistics(Adaptation):
             x = inputs[0].to(norm.running_mean.dtype)
             if x.dim() == 4:
                 mean = x.mean((0, 2, 3), keepdim=True)
+                variance = (x - mean).square_().mean((0, 2, 3))
+                ratio = (variance + _TINY_VARIANCE) / (norm.running_var + _TINY_VARIANCE)
+                distances.append(ratio.log_().abs_().median())
                 norm.running_mean.lerp_(mean.flatten(), share)
-                norm.running_var.lerp_((x - mean).square_().mean((0, 2, 3)), share)
+                norm.running_var.lerp_(variance, share)
 
         with ExitStack() as hooks, temporarily(model.backbone.modules(), fold=False):
             for norm in norms.values():
                 hooks.enter_context(norm.register_forward_pre_hook(mix))
-            with_weights(model.network, copies, model.extract, [{"image": self.image}])
-        return copies
+            return with_weights(model.network, copies, run, inputs), distances
 
 
 def batch_norms(model: NetworkDetector) -> dict[str, Any]:

@@ -12,20 +12,29 @@ from oshot_sga.detectors.instances import can_mirror, mirrored, resized
 
 @ADAPTATION_REGISTRY.register()
 class Views(Adaptation):
-    """The picture at each of TEST.ADAPT.VIEW_SCALES, and its mirror image at the first."""
+    """The picture at the first of TEST.ADAPT.VIEW_SCALES, and its mirror image at each of them.
+
+    The further views add objects, raise scores and refine boxes. They remove nothing and lower no
+    score, because a service that has a fixed threshold would lose what it finds today.
+    """
 
     def detect(self, image: Tensor, plain: Detect) -> Instances:
         scales = self.cfg.TEST.ADAPT.VIEW_SCALES if self.model.takes_any_size else [1]
-        views = [_detect_in_view(image, plain, scale) for scale in scales]
+        views = [_detect_in_view(image, plain, scales[0])]
         if can_mirror(views[0]):
-            views.append(mirrored(_detect_in_view(image.flip(2), plain, scales[0])))
+            views += [mirrored(_detect_in_view(image.flip(2), plain, x)) for x in scales]
+        else:
+            views += [_detect_in_view(image, plain, x) for x in scales[1:]]
         min_score, max_detections, nms_iou = self.model.limits
-        objects, scores = cluster(views, nms_iou or SAME_OBJECT_IOU)
-        objects.scores = torch.maximum(scores[0], scores.mean(0))
+        objects, scores = cluster(views, nms_iou or SAME_OBJECT_IOU, keep_first=True)
+        best_two = scores.topk(min(len(views), 2), dim=0).values
+        objects.scores = torch.maximum(scores[0], best_two.mean(0))
         return best_first(objects, min_score, max_detections)
 
 
 def _detect_in_view(image: Tensor, plain: Detect, scale: float) -> Instances:
+    if scale == 1:
+        return plain(image)
     height, width = image.shape[1:]
     view = resize(image, [max(round(side * scale), 1) for side in (height, width)])
     return resized(plain(view), (height, width))

@@ -144,7 +144,10 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.TEST.ADAPT.REFRESH_BOXES = False
     # `statistics`: the picture's share in the batch norms' means and variances.
     cfg.TEST.ADAPT.STATISTICS_MIX = 0.1
-    # `views`: the sizes to detect at, relative to the input. The first is also mirrored.
+    # `statistics`: how far from the training pictures a picture must be to lose its plain
+    # detections, as a mean log ratio of variances. 0: any picture.
+    cfg.TEST.ADAPT.STATISTICS_FROM = 0.4
+    # `views`: the sizes to detect in the mirror image at. The picture itself is at the first.
     cfg.TEST.ADAPT.VIEW_SCALES = (1.0, 0.6)
     # Any keys below it are accepted, for methods of your own.
     cfg.TEST.ADAPT.OPTIONS = CfgNode(new_allowed=True)

@@ -31,8 +31,11 @@ class Clusters(NamedTuple):
     scores: Tensor
 
 
-def cluster(opinions: Sequence[Instances], min_iou: float) -> Clusters:
-    """Group the overlapping boxes of each class. All `opinions` are in one frame."""
+def cluster(opinions: Sequence[Instances], min_iou: float, keep_first: bool = False) -> Clusters:
+    """Group the overlapping boxes of each class. All `opinions` are in one frame.
+
+    With `keep_first`, each box of the first opinion stays an object of its own.
+    """
     fields = set.intersection(*(set(each.get_fields()) for each in opinions))
     size = opinions[0].image_size
     opinions = [
@@ -44,18 +47,29 @@ def cluster(opinions: Sequence[Instances], min_iou: float) -> Clusters:
     found = Instances.cat(opinions)
     if not len(found):
         return Clusters(found, found.scores.new_zeros(len(opinions), 0))
-    boxes, scores, classes = found.pred_boxes, found.scores, found.pred_classes
-    leaders = batched_nms(boxes.tensor, scores, classes, min_iou)
-    overlap = pairwise_iou(boxes, boxes[leaders]) * (classes[:, None] == classes[leaders])
-    votes = torch.zeros_like(overlap).scatter_(1, overlap.argmax(1, keepdim=True), scores[:, None])
     counts = [len(each) for each in opinions]
+    votes = _votes(found, min_iou, counts[0] if keep_first else 0)
     earliness = torch.arange(len(opinions), 0, -1).repeat_interleave(torch.tensor(counts))
     objects = found[((votes > 0) * (earliness.to(votes)[:, None] + votes / 2)).argmax(0)]
     objects.pred_boxes = Boxes(
-        (votes[..., None] * boxes.tensor[:, None]).sum(0) / votes.sum(0)[:, None]
+        (votes[..., None] * found.pred_boxes.tensor[:, None]).sum(0) / votes.sum(0)[:, None]
     )
     best = [own.amax(0) if len(own) else own.sum(0) for own in votes.split(counts)]
     return Clusters(objects, torch.stack(best))
+
+
+def _votes(found: Instances, min_iou: float, kept: int) -> Tensor:
+    """(N, K): each box's score, in the column of its object. The first `kept` lead one each."""
+    boxes, scores, classes = found.pred_boxes, found.scores, found.pred_classes
+    places = torch.arange(len(found), device=scores.device)
+    is_kept = places < kept
+    others = batched_nms(boxes.tensor, scores + is_kept, classes, min_iou)
+    leaders = torch.cat([places[:kept], others[others >= kept]])
+    overlap = pairwise_iou(boxes, boxes[leaders]) * (classes[:, None] == classes[leaders])
+    # The surest object that a box overlaps takes it, or a weak repeat would be raised in its place.
+    preference = torch.where(overlap > min_iou, 1 + scores[leaders], overlap)
+    preference[leaders, places[: len(leaders)]] = torch.inf
+    return torch.zeros_like(overlap).scatter_(1, preference.argmax(1, True), scores[:, None])
 
 
 def best_first(found: Instances, min_score: float, max_detections: int | None) -> Instances:

@@ -4,18 +4,20 @@ import logging
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
-from torch import Tensor
+from torch import Tensor, nn
 
 from oshot_sga.checkpoint.hub import hub_folder
 from oshot_sga.data.parsing import read_json
 from oshot_sga.detectors.detector import USUAL_THRESHOLD
 from oshot_sga.detectors.network import Limits, NetworkDetector, Size
+from oshot_sga.modeling.layers import FullPrecisionLinear, bf16
 from oshot_sga.utils.errors import UserError
 from oshot_sga.utils.files import digest_of, file_digest
 
@@ -24,6 +26,9 @@ logger = logging.getLogger(__name__)
 #: The open-vocabulary families, with the threshold that `transformers` gives each by default.
 _OWL = {"owlvit": 0.1, "owlv2": 0.1}
 _GROUNDING_DINO = {"grounding-dino": 0.25, "mm-grounding-dino": 0.25}
+_MEASURED_IN_BF16 = ("detr", "owlvit")
+#: DETR's last layers, for which bf16 is too coarse.
+_HEADS = ("bbox_predictor", "class_labels_classifier")
 
 
 class HubDetector(NetworkDetector):
@@ -38,6 +43,10 @@ class HubDetector(NetworkDetector):
         self.threshold = _threshold_of(network.config.model_type)
         self._limits = Limits(min_score=self.threshold / 10)
         self._text: dict[str, Tensor] = {}
+        self.tolerates_bf16 = network.config.model_type in _MEASURED_IN_BF16
+        for name, layer in network.named_modules():
+            if name.startswith(_HEADS) and type(layer) is nn.Linear:
+                layer.__class__ = FullPrecisionLinear
 
     def prepare(self, picture: np.ndarray) -> Tensor:
         image = torch.from_numpy(picture.transpose(2, 0, 1).copy())
@@ -85,7 +94,11 @@ class HubDetector(NetworkDetector):
 
 
 class OwlDetector(HubDetector):
-    """OWL-ViT and OWLv2, which take one prompt for each class."""
+    """OWL-ViT and OWLv2, which take one prompt for each class.
+
+    Attributes:
+        queries: (classes, D), the prompts' embeddings. They are encoded once, not for each picture.
+    """
 
     repeats_boxes = True
 
@@ -93,13 +106,34 @@ class OwlDetector(HubDetector):
         self, cfg: CfgNode, network: Any, class_names: Sequence[str], processor: Any
     ) -> None:
         super().__init__(cfg, network, class_names, processor)
-        self._text = processor.tokenizer(
+        prompts = processor.tokenizer(
             [f"a photo of a {_in_words(name)}" for name in class_names],
             padding="max_length",
             truncation=True,
             max_length=network.config.text_config.max_position_embeddings,
             return_tensors="pt",
         )
+        with torch.no_grad():
+            encoded = network.base_model.get_text_features(**prompts.to(self.device))
+        self.queries = encoded.pooler_output
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self.network.base_model.vision_model
+
+    def embed(self, images: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """For each of P patches, the (N, P, C) features that are scored, and the (N, P, 4) box."""
+        pixels = self._process(images)["pixel_values"].to(self.device)
+        maps = self.network.image_embedder(pixels)[0].float()
+        features = maps.flatten(1, 2)
+        with bf16(self.device, False):
+            return features, self.network.box_predictor(features, maps)
+
+    def _forward(self, images: list[Tensor]) -> Any:
+        features, boxes = self.embed(images)
+        with bf16(self.device, False):
+            logits = self.network.class_predictor(features, self.queries[None])[0]
+        return SimpleNamespace(logits=logits, pred_boxes=boxes)
 
 
 class GroundingDinoDetector(HubDetector):

@@ -22,6 +22,7 @@ from tests.tiny import (
     tiny_model,
 )
 
+SHALLOW = {"MODEL.RESNETS.DEPTH": 18, "MODEL.RESNETS.RES2_OUT_CHANNELS": 64}
 METHODS = sorted(name for name, _ in ADAPTATION_REGISTRY)
 
 
@@ -109,7 +110,7 @@ def test_a_diverging_step_falls_back_to_the_unadapted_result(steps):
     assert_same_instances(output["instances"], adaptive("none")([picture()])[0]["instances"])
 
 
-def test_what_cannot_apply_is_refused_with_what_can_and_auto_skips_it():
+def test_what_cannot_apply_is_refused_with_what_can():
     with pytest.raises(UserError, match=r"no trained rotation head.*What works.*statistics"):
         adaptive("rotation", name="baseline")
     with pytest.raises(UserError, match=r"no batch norm.*What works.*rotation"):
@@ -118,8 +119,6 @@ def test_what_cannot_apply_is_refused_with_what_can_and_auto_skips_it():
         adaptive("rotation", {"MODEL.BACKBONE.FREEZE_AT": 5})
     with pytest.raises(UserError, match="unknown"):
         adaptive("rotation+magic")
-    assert "statistics" in adaptive("auto").method
-    assert "statistics" not in adaptive("auto", VIT).method
 
     folded = adaptive("statistics")
     for name, buffer in folded.model.named_buffers():
@@ -127,6 +126,20 @@ def test_what_cannot_apply_is_refused_with_what_can_and_auto_skips_it():
             buffer.zero_()
     with pytest.raises(UserError, match="folded away"):
         AdaptiveDetector(folded.cfg, folded.model)
+
+
+@pytest.mark.parametrize(
+    ("settings", "method", "reason"),
+    [
+        ({}, "views", "as deep as this"),
+        (VIT, "views", "no batch norm"),
+        (SHALLOW, "statistics+views", "shallow"),
+    ],
+)
+def test_auto_says_what_it_chose_and_why(settings, method, reason):
+    detector = adaptive("auto", settings)
+    assert detector.method == method
+    assert method in detector.describe() and reason in detector.describe()
 
 
 def test_diverging_heads_fall_back_too():
@@ -160,7 +173,7 @@ def test_a_subclass_adapts_through_its_own_input_and_inference():
 
     stock.__class__ = Custom
     cfg = with_our_keys(stock_config(ours.cfg))
-    cfg.TEST.ADAPT.METHOD = "statistics"
+    cfg.TEST.ADAPT.METHOD, cfg.TEST.ADAPT.PRECISION = "statistics", "fp32"
     negative = {"image": 255 - picture()["image"]}
     expected = AdaptiveDetector(cfg, ours.model)([picture()])[0]["instances"]
     found = AdaptiveDetector(cfg, stock)([negative])[0]["instances"]

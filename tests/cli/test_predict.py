@@ -33,7 +33,7 @@ def predict(cli, save_detector, tmp_path):
 def test_predictions_for_a_data_set_score_as_the_evaluator_does(predict, cli, tmp_path):
     dataset = write_voc(tmp_path / "voc", random_scenes(5))
     status, _, err, entries = predict(dataset)
-    assert (status, "Test-time method: statistics" in err) == (0, True)
+    assert (status, "Test-time method: views" in err) == (0, True)
     assert {entry["image_id"] for entry in entries} == set(random_scenes(5))
     assert min(entry["score"] for entry in entries) > 0.05
     for entry in entries[::3]:  # labels that an untrained detector sometimes hits

@@ -43,8 +43,8 @@ def test_clusters_match_a_plain_loop(seed):
             leaders.append(box)
     expected = torch.zeros(3, len(leaders))
     for number, box in boxes:
-        nearest = max(range(len(leaders)), key=lambda k: overlap(box, leaders[k]))
-        expected[number, nearest] = max(expected[number, nearest], box.scores[0])
+        surest = next(k for k, leader in enumerate(leaders) if overlap(box, leader) > 0.5)
+        expected[number, surest] = max(expected[number, surest], box.scores[0])
     torch.testing.assert_close(cluster(opinions, 0.5).scores, expected)
 
 

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Boxes, Instances, pairwise_iou
 from PIL import Image
 
 from oshot_sga import AdaptivePredictor, Trainer, UserError, load_detector
@@ -18,7 +18,7 @@ from tests.trees import random_scenes, write_folder, write_text
 
 RGB = picture(size=(70, 90))["image"].permute(1, 2, 0).numpy()
 NAMES = ["person", "traffic_light", "car"]
-PLAIN = ["TEST.ADAPT.METHOD", "none", "MODEL.DEVICE", "cpu"]
+PLAIN = ["TEST.ADAPT.METHOD", "none", "MODEL.DEVICE", "cpu", "TEST.ADAPT.PRECISION", "fp32"]
 
 
 @torch.no_grad()
@@ -95,6 +95,14 @@ def test_each_family_adapts_draws_and_labels(family, hub_model, cli, tmp_path):
         sure = [entry for entry in entries if entry["score"] >= threshold]
         assert entries and len(labelled["annotations"]) <= len(sure)
         assert bool(sure) == bool(labelled["annotations"]) == ("No box was" not in err)
+
+
+def test_auto_keeps_the_best_of_an_open_vocabulary_models_repeats(hub_model):
+    detector = load_detector(hub_model("owlvit"), classes=NAMES)
+    kept = AdaptivePredictor(detector).detect_rgb(RGB)["instances"]
+    same_class = kept.pred_classes[:, None] == kept.pred_classes
+    assert (pairwise_iou(kept.pred_boxes, kept.pred_boxes) * same_class).triu(1).max() <= 0.3
+    assert kept.scores[0] == detector.detect_rgb(RGB).scores[0]
 
 
 def test_statistics_finds_the_norms_of_another_library(hub_model):

@@ -11,16 +11,15 @@ import argparse
 import time
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 from tabulate import tabulate
 from tqdm import tqdm
 
 from oshot_sga import AdaptivePredictor, load_detector
 from oshot_sga.data import load_dataset, read_record
 from oshot_sga.evaluation import to_entries
-from oshot_sga.evaluation.boxes import FOREIGN
 from oshot_sga.evaluation.comparison import paired_gain
 from oshot_sga.evaluation.matching import Match
+from oshot_sga.evaluation.precision import precision_and_recall
 from oshot_sga.evaluation.scoring import Scorer
 
 THRESHOLDS = (0.5, 0.7, 0.9)
@@ -36,14 +35,10 @@ def as_opts(setting: str) -> list[str]:
 
 def recall_and_precision(matches: Sequence[Match]) -> list[str]:
     """Over all objects, at each of THRESHOLDS."""
-    known = np.concatenate([each.detections.classes for each in matches]) != FOREIGN
-    scores = np.concatenate([each.detections.scores for each in matches])[known]
-    hits = np.concatenate([each.hits for each in matches])[known]
-    objects = sum(each.objects.counted.sum() for each in matches)
-    kept = [hits[scores >= threshold] for threshold in THRESHOLDS]
+    shares = [precision_and_recall(matches, threshold) for threshold in THRESHOLDS]
     return [
-        " / ".join(f"{100 * each.sum() / objects:.1f}" for each in kept),
-        " / ".join(f"{100 * each.sum() / max(len(each), 1):.1f}" for each in kept),
+        " / ".join("-" if each[key] is None else f"{each[key]:.1f}" for each in shares)
+        for key in ("recall", "precision")
     ]
 
 

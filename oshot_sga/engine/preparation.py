@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from detectron2.config import CfgNode
@@ -95,13 +95,14 @@ def _keep_rotation_head(cfg: CfgNode, start: dict) -> None:
     cfg.MODEL.ROTATION.HEAD = start["MODEL.ROTATION.HEAD"]
 
 
-def warn_of_overlap(data: TrainingSet, test_sets: Sequence[Dataset]) -> None:
+def warn_of_overlap(data: TrainingSet, test_sets: Sequence[Dataset]) -> Iterator[tuple]:
     """Say so when a run is scored on pictures that it trains on."""
     for kind, records in (("with", data.source), ("without", data.target)):
         trained = {Path(record["file_name"]).resolve() for record in records}
         for dataset in test_sets if trained else ():
             seen = sum(Path(record["file_name"]).resolve() in trained for record in dataset.records)
             if seen:
+                yield dataset.name, kind, seen
                 logger.warning(
                     "%d of the %d test pictures of %s are also trained on, %s their labels",
                     seen,

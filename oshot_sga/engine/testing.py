@@ -61,6 +61,8 @@ class Tester:
             check_pictures(dataset.records)
         #: The AP50 of every evaluation during training.
         self.history: list[dict] = []
+        #: A test set, "with" or "without" labels, and how many of its pictures are so trained on.
+        self.overlap: list[tuple[str, str, int]] = []
 
     def evaluate(self, detector: Detector, iteration: int | None = None) -> dict:
         """Score `detector` and write results.json. Only the main process gets the results."""
@@ -76,9 +78,12 @@ class Tester:
                 dataset.records, mapper=_with_picture, num_workers=cfg.DATALOADER.NUM_WORKERS
             )
             progress = tqdm(loader, dataset.name, disable=not comm.is_main_process(), mininterval=2)
+            evaluator.threshold = float(detector.threshold)
             scores[dataset.name] = inference_on_dataset(detect, progress, evaluator)
         if not comm.is_main_process():
             return {}
+        for name, kind, count in self.overlap:
+            scores[name].setdefault("trained_on", {})[f"{kind}_labels"] = count
         logger.info("Writing the results to %s", cfg.OUTPUT_DIR)
         if iteration is not None:
             self.history.append({"iteration": iteration} | _headlines(scores))

@@ -54,7 +54,7 @@ class Trainer(TrainerBase):
         cfg, self.data = prepare_run(cfg)
         self.cfg = cfg
         self.tester = Tester(cfg, self.data.classes)
-        warn_of_overlap(self.data, self.tester.datasets)
+        self.tester.overlap = list(warn_of_overlap(self.data, self.tester.datasets))
         boxes_only = with_our_keys(cfg)
         boxes_only.MODEL.MASK_ON = boxes_only.MODEL.KEYPOINT_ON = False
         with seeded(cfg.SEED), building("MODEL"):

@@ -31,7 +31,7 @@ def paired_gain(base: Sequence[Match], other: Sequence[Match]) -> tuple[Gain, di
     """The gain of `other` over all classes, and for each. Pictures are resampled, seeded."""
     before, after = rank(base), rank(other)
     if not before:
-        return _gain(np.zeros(2), 0), {}
+        return no_gain(), {}
     count = len(base)
 
     def differences(weights: np.ndarray) -> np.ndarray:
@@ -51,6 +51,11 @@ def paired_gain(base: Sequence[Match], other: Sequence[Match]) -> tuple[Gain, di
     return _gain(overall, _pictures(*before.values())), {
         c: _gain(row, _pictures(before[c])) for c, row in zip(before, by_class, strict=True)
     }
+
+
+def no_gain() -> Gain:
+    """The comparison where there is nothing to find."""
+    return _gain(np.zeros(2), 0)
 
 
 def _pictures(*rankings: Ranking) -> int:
@@ -75,6 +80,11 @@ def most_changed(
     change = np.array(
         [picture_precision(b) - picture_precision(a) for a, b in zip(base, other, strict=True)]
     )
+    return extremes(change, count)
+
+
+def extremes(change: np.ndarray, count: int) -> tuple[dict[int, float], dict[int, float]]:
+    """Up to `count` of the largest rises and of the largest falls, by their index."""
 
     def largest(amount: np.ndarray) -> dict[int, float]:
         top = np.argsort(-amount, kind="stable")[:count].tolist()

@@ -14,11 +14,13 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
 from oshot_sga.data import Dataset, load_dataset
+from oshot_sga.detectors.detector import USUAL_THRESHOLD
 from oshot_sga.evaluation.boxes import Detections, Entry, to_xywh
 from oshot_sga.evaluation.comparison import paired_gain
 from oshot_sga.evaluation.diagnostics import proposal_coverage, proposal_recall
 from oshot_sga.evaluation.examples import choose_examples
 from oshot_sga.evaluation.masks import MASK_TITLES
+from oshot_sga.evaluation.precision import precision_and_recall
 from oshot_sga.evaluation.predictions import category_ids_for, to_entries, write_predictions
 from oshot_sga.evaluation.scoring import Scorer, Scores, Synonyms
 from oshot_sga.evaluation.tide import tide_errors
@@ -158,6 +160,9 @@ class _Outcome(NamedTuple):
 class RunEvaluator(_Evaluator[_Outcome]):
     """Everything that results.json holds for a data set, at each of an adaptation's step counts."""
 
+    #: The detector's working threshold, for precision, recall and the examples.
+    threshold = USUAL_THRESHOLD
+
     def _keep(self, place: int, output: dict) -> _Outcome:
         coverage = np.empty(0)
         if "proposals" in output:
@@ -177,6 +182,7 @@ class RunEvaluator(_Evaluator[_Outcome]):
             detections = self._detections(entries, f"predictions_{n}_steps.json")
             matches[n] = self.scorer.match(detections)
             scores = steps[str(n)] = self.scorer.scores(detections, matches[n])
+            scores |= precision_and_recall(matches[n], self.threshold)
             scores["seconds_per_picture"] = fmean(outcome.seconds[n] for outcome in outcomes)
             if n > 0 and 0 in matches:
                 scores["gain"], _ = paired_gain(matches[0], matches[n])
@@ -184,9 +190,12 @@ class RunEvaluator(_Evaluator[_Outcome]):
         self._plot({steps_title(int(n), takes_steps): each["TIDE"] for n, each in steps.items()})
         examples = []
         if 0 in matches:
-            examples = choose_examples(self.dataset, matches[0], matches[max(matches)])
+            examples = choose_examples(
+                self.dataset, matches[0], matches[max(matches)], self.threshold
+            )
         return {
             "pictures": len(self.dataset.records),
+            "threshold": self.threshold,
             "fallbacks": sum(outcome.fell_back for outcome in outcomes),
             "proposal_recall": proposal_recall([outcome.coverage for outcome in outcomes]),
             "takes_steps": takes_steps,

@@ -1,43 +1,59 @@
-"""The pictures that adaptation changed most, kept with their boxes for the report to draw."""
+"""The pictures that changed most at the working threshold, with their boxes for a page to draw."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from oshot_sga.data import Dataset
-from oshot_sga.evaluation.boxes import FOREIGN, Detections
-from oshot_sga.evaluation.comparison import most_changed
+from oshot_sga.evaluation.comparison import extremes
 from oshot_sga.evaluation.matching import Match
 
 EACH_WAY = 2  # pictures helped, and as many harmed
 
 
 def choose_examples(
-    dataset: Dataset, before: Sequence[Match], after: Sequence[Match]
+    dataset: Dataset, before: Sequence[Match], after: Sequence[Match], threshold: float
 ) -> list[dict[str, Any]]:
-    """Each has a picture's record, the change in its AP50 and its top detections both ways."""
-    helped, harmed = most_changed(before, after, EACH_WAY)
+    """Those that lost the most mistakes, then those that gained the most.
+
+    A mistake is a missed object or a false box. Each example is a picture's record with the
+    `difference`, which counts the mistakes that went, and with three sets of XYXY `boxes` and
+    their `labels`: the `reference`, and `before` and `after`, which add `scores` and `hits`.
+    """
+    before, after = ([each.at(threshold) for each in side] for side in (before, after))
+    change = np.array([_mistakes(a) - _mistakes(b) for a, b in zip(before, after, strict=True)])
+    helped, harmed = extremes(change, EACH_WAY)
+
+    def labelled(boxes: np.ndarray, classes: np.ndarray) -> dict[str, list[Any]]:
+        return {
+            "boxes": [[x, y, x + w, y + h] for x, y, w, h in boxes.tolist()],
+            "labels": [dataset.classes[c] for c in classes],
+        }
+
+    def detected(match: Match) -> dict[str, list[Any]]:
+        boxes, classes, scores, _ = match.detections
+        return labelled(boxes, classes) | {"scores": scores.tolist(), "hits": match.hits.tolist()}
+
     examples = []
     for i, difference in (helped | harmed).items():
-        record = dataset.records[i]
-        shown = int(before[i].objects.counted.sum()) + 2  # room for a mistake or two
+        record, objects = dataset.records[i], before[i].objects
         examples.append(
             {
                 "file_name": str(Path(record["file_name"]).absolute()),
-                **{side: int(record[side]) for side in ("height", "width") if side in record},
+                **{key: int(record[key]) for key in ("height", "width", "frame") if key in record},
                 "difference": difference,
-                "before": _top(before[i].detections, dataset.classes, shown),
-                "after": _top(after[i].detections, dataset.classes, shown),
+                "reference": labelled(
+                    objects.boxes[objects.counted], objects.classes[objects.counted]
+                ),
+                "before": detected(before[i]),
+                "after": detected(after[i]),
             }
         )
     return examples
 
 
-def _top(detections: Detections, class_names: Sequence[str], count: int) -> dict[str, list[Any]]:
-    known = detections.select(detections.classes != FOREIGN)
-    boxes, classes, scores, _ = (field[:count] for field in known)
-    return {
-        "boxes": [[x, y, x + w, y + h] for x, y, w, h in boxes.tolist()],
-        "labels": [class_names[c] for c in classes],
-        "scores": scores.tolist(),
-    }
+def _mistakes(match: Match) -> int:
+    missed = match.objects.counted.sum() - match.hits.sum()
+    return int(missed + (~match.hits).sum())

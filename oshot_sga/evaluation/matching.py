@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oshot_sga.evaluation.boxes import Detections, Objects, overlaps
+from oshot_sga.evaluation.boxes import FOREIGN, Detections, Objects, overlaps
 
 IOU_THRESHOLD = 0.5
 
@@ -16,6 +16,11 @@ class Match(NamedTuple):
     detections: Detections
     hits: np.ndarray  # whether each detection found an object
     iou: np.ndarray  # each detection's best IoU with a counted object of its class
+
+    def at(self, threshold: float) -> "Match":
+        """What a service with this score threshold sees, of the classes that can be judged."""
+        kept = (self.detections.scores >= threshold) & (self.detections.classes != FOREIGN)
+        return Match(self.objects, self.detections.select(kept), self.hits[kept], self.iou[kept])
 
 
 def match(objects: Objects, detections: Detections) -> Match:

@@ -1,4 +1,4 @@
-"""Average precision at IoU 0.5, from matched pictures."""
+"""Average precision, precision and recall at IoU 0.5, from matched pictures."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -61,6 +61,25 @@ def rank(matches: Sequence[Match]) -> dict[int, Ranking]:
             pictures[rows], hits[rows], object_pictures[object_classes == class_id]
         )
     return rankings
+
+
+def precision_and_recall(
+    matches: Sequence[Match], threshold: float, class_id: int | None = None
+) -> dict[str, float | None]:
+    """Percentages over the boxes from `threshold` up, of one class or of all together.
+
+    `precision` is None without such a box, and `recall` without an object to find.
+    """
+    kept = [each.at(threshold) for each in matches]
+    hits = np.concatenate([each.hits for each in kept])
+    objects = np.concatenate([each.objects.classes[each.objects.counted] for each in kept])
+    if class_id is not None:
+        hits = hits[np.concatenate([each.detections.classes for each in kept]) == class_id]
+        objects = objects[objects == class_id]
+    return {
+        name: 100 * int(hits.sum()) / total if total else None
+        for name, total in (("precision", len(hits)), ("recall", len(objects)))
+    }
 
 
 def picture_precision(match: Match) -> float:

@@ -4,42 +4,18 @@ import os
 import re
 import shutil
 import subprocess
-from html.parser import HTMLParser
 
 import pytest
 from PIL import Image
 
-from oshot_sga.evaluation import write_results
 from oshot_sga.evaluation.report.rows import training_curves
 from oshot_sga.evaluation.report.runs import read_runs
 from oshot_sga_cli import main
-from tests.evaluation.cases import SIDE, A, dataset_of, evaluate_run, perfect, thing
+from tests.evaluation.cases import SIDE
+from tests.evaluation.pages import ODD, RUN, Page, write_run
 
-ODD = r"=<img src=x onerror=alert(1)>|*a*_$\frac{$&%#"
-RUN = {"method": "rotation", "device": "cpu"}
 HOLLOW = {"format": 1, "name": "a", "checkpoints": {}, **RUN}
 HOLLOW["datasets"] = {"toy": {"steps": {"0": {}}, "proposal_recall": {}}}
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.sources, self.text = [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.sources += [value for key, value in attributes if key == "src"]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def write_run(folder, name, seed, hits, label="cat", dataset="toy", **options):
-    """Ten pictures of one object: the first `hits` are found at 0 steps, and all at 5."""
-    truth = [[thing(label, A)]] * 10
-    by_steps = {0: perfect(truth[:hits]) + [[]] * (10 - hits), 5: perfect(truth)}
-    evaluation = evaluate_run(dataset_of(truth, [label], dataset, folder.parent), by_steps)
-    write_results(folder, name=name, seed=seed, datasets={dataset: evaluation}, **RUN, **options)
 
 
 def read(folder, name):

@@ -6,6 +6,7 @@ from pathlib import Path
 from oshot_sga.evaluation.report.formats import to_csv, to_markdown
 from oshot_sga.evaluation.report.latex import NEEDS, to_latex
 from oshot_sga.evaluation.report.page import render_page
+from oshot_sga.evaluation.report.rendering import has_marks
 from oshot_sga.evaluation.report.rows import group_rows
 from oshot_sga.evaluation.report.runs import read_runs
 from oshot_sga.evaluation.report.tables import MAIN_TITLE, all_tables
@@ -44,8 +45,4 @@ def write_report(folders: Sequence[Path], output: Path) -> str:
 
 
 def _is_foreign(path: Path) -> bool:
-    if not path.is_file():
-        return path.exists() or path.is_symlink()
-    with path.open("rb") as file:
-        start = file.read(1024)
-    return not all(mark.encode() in start for mark in _MARKS[path.name])
+    return (path.exists() or path.is_symlink()) and not has_marks(path, _MARKS[path.name])

@@ -1,4 +1,5 @@
-# `make env` installs these, then tidecv and a headless OpenCV with pip. Keep one package a line.
+# `make env` installs these, then PyAV, tidecv and a headless OpenCV with pip.
+# Keep one package a line.
 channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.12

@@ -5,7 +5,7 @@ import os
 import shlex
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
@@ -24,6 +24,7 @@ from oshot_sga.utils.errors import UserError
 logger = logging.getLogger(__name__)
 
 _FORMS = "Give a name, VOC_DIR@SPLIT, COCO.json, DATA.yaml@SPLIT or a folder of pictures."
+_NO_VIDEO = "only `predict`, `adapt` and `inspect` read a video; save its frames as pictures"
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,9 @@ def _resolve(spec: str, labels: bool) -> Listing | None:
         return _read_path(spec, None, labels)
     whole, _, suffix = spec.rpartition("#")
     if whole and not {"/", "@"} & set(suffix) and (listing := _resolve(whole, labels)):
-        return take_subset(listing, suffix, spec)
+        if listing.videos and not listing.entries:
+            raise UserError(f"{spec}: a subset is taken of pictures, and not of a video's frames.")
+        return take_subset(_without_videos(listing), suffix, spec)
     # The last `@` first, but a folder of pictures may have one in its own name.
     for at in (index for index in reversed(range(len(spec))) if spec[index] == "@"):
         if _exists(spec[:at]):
@@ -84,16 +87,23 @@ def _resolve(spec: str, labels: bool) -> Listing | None:
     return None
 
 
-def _listing(spec: str, labels: bool) -> Listing:
+def _without_videos(listing: Listing) -> Listing:
+    if listing.videos and not listing.entries:
+        raise UserError(f"{listing.videos[0].path}: {_NO_VIDEO}.")
+    skipped = [(video.path, _NO_VIDEO) for video in listing.videos]
+    return replace(listing, skipped=[*skipped, *listing.skipped], videos=())
+
+
+def _listing(spec: str, labels: bool, videos: bool = False) -> Listing:
     listing = _resolve(spec, labels)
     if listing is None:
         names = [name for name in DatasetCatalog if "/" not in name and name != spec]
         guesses = get_close_matches(spec.partition("#")[0], names, cutoff=0.75)
         advice = f"Did you mean {' or '.join(guesses)}?" if guesses else _FORMS
         raise UserError(f"{spec}: no such file, folder or registered data set. {advice}")
-    if not listing.entries:
+    if not (listing.entries or listing.videos):
         raise UserError(f"{spec}: there are no pictures in it.")
-    return listing
+    return listing if videos else _without_videos(listing)
 
 
 def survey_dataset(spec: str, *, labels: bool = True, masks: bool = False) -> Dataset:
@@ -122,14 +132,17 @@ def load_dataset(spec: str, *, labels: bool = True, masks: bool = False) -> Data
     return dataset
 
 
-def list_dataset(spec: str) -> Dataset:
+def list_dataset(spec: str, *, videos: bool = False) -> Dataset:
     """A picture or a DATASET, without decoding any picture or needing any label to be sound.
 
     The records have `file_name` and `image_id`. `classes` and `category_ids` are those that the
     data set declares, if any. `problems` has one entry, never fatal, for each file that looks like
     a picture or video but is passed over, wholly or after its first page.
+
+    Args:
+        videos: if true, a video is not passed over, but has one record like a picture's.
     """
-    return unread_dataset(spec, _listing(spec, labels=False))
+    return unread_dataset(spec, _listing(spec, labels=False, videos=videos))
 
 
 def list_pictures(spec: str) -> list[dict]:

@@ -125,7 +125,10 @@ def _skipped(listing: Listing) -> list[Problem]:
 
 def unread_dataset(name: str, listing: Listing) -> Dataset:
     """What the listing itself tells: the pictures' names, and the classes that it declares."""
-    records = [{"file_name": entry.path, "image_id": entry.image_id} for entry in listing.entries]
+    entries = listing.entries
+    if listing.videos:  # then it is a folder, whose ids are its files' names
+        entries = sorted([*entries, *listing.videos], key=lambda entry: entry.image_id)
+    records = [{"file_name": entry.path, "image_id": entry.image_id} for entry in entries]
     classes = merge_classes(listing.classes or (), ())
     return Dataset(
         name, records, classes, False, _skipped(listing), _category_ids(listing, classes)

@@ -43,6 +43,7 @@ class Listing:
     left_out: Sequence[Entry] = ()  # by a subset, which keeps the classes of the whole
     category_ids: Mapping[str, int] = field(default_factory=dict)  # by class name
     skipped: Sequence[tuple[str, str]] = ()  # what looks like a picture but is not read, and why
+    videos: Sequence[Entry] = ()  # of a folder, which only some commands read
 
 
 def from_xywh(x: float, y: float, width: float, height: float) -> Corners:

@@ -54,7 +54,7 @@ def test_rarer_endings_are_read(tmp_path, name, form):
 
 
 def test_what_is_passed_over_is_counted_and_nothing_is_decoded(tmp_path, monkeypatch):
-    unread, paged = ["a.heif", "b.MP4", "c.dng"], ["d.tif", "e.gif", "f.png", "g.webp"]
+    unread, paged = ["a.MP4", "b.heif", "c.dng"], ["d.tif", "e.gif", "f.png", "g.webp"]
     for name in [*unread, "notes.txt"]:
         write_text(tmp_path / name, "")
     for name in paged:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from oshot_sga.data.drawing import is_drawing
+from oshot_sga.data.drawn_video import is_drawn_video
 from oshot_sga.data.listing import Entry, Listing
 from oshot_sga.data.pictures import (
     OTHER_PICTURE_SUFFIXES,
@@ -16,6 +17,7 @@ from oshot_sga.data.pictures import (
     VIDEO_SUFFIXES,
     has_later_pages,
 )
+from oshot_sga.data.video import is_video
 from oshot_sga.utils.errors import UserError
 from oshot_sga.utils.wording import counted
 
@@ -89,7 +91,7 @@ class FileIndex:
 
 def find_drawings(root: Path, paths: Sequence[str]) -> set[str]:
     """Those of `paths` that one of our commands drew, which are never input."""
-    drawings = set(filter(is_drawing, paths))
+    drawings = {path for path in paths if (is_drawn_video if is_video(path) else is_drawing)(path)}
     if drawings:
         logger.info("%s: left out %s that oshot-sga made", root, counted(len(drawings), "drawing"))
     return drawings
@@ -102,6 +104,8 @@ def _later_pages(paths: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def read_file(path: str) -> Listing:
+    if is_video(path):
+        return Listing([], videos=[Entry(path, path)])
     return Listing([Entry(path, path)], skipped=_later_pages([path]))
 
 
@@ -109,10 +113,8 @@ def read_folder(root: Path) -> Listing:
     entries, skipped = [], []
     for name in walk(root, SUFFIXES | OTHER_PICTURE_SUFFIXES | VIDEO_SUFFIXES):
         path = root / name
-        if path.suffix.lower() in READ_SUFFIXES:
+        if path.suffix.lower() in READ_SUFFIXES | VIDEO_SUFFIXES:
             entries.append(Entry(name, str(path)))
-        elif path.suffix.lower() in VIDEO_SUFFIXES:
-            skipped.append((str(path), "a video is not read; save its frames as pictures"))
         else:
             skipped.append((str(path), "this kind of picture is not read; save it as JPEG or PNG"))
     drawings = find_drawings(root, [entry.path for entry in entries])
@@ -124,4 +126,6 @@ def read_folder(root: Path) -> Listing:
         )
     if skipped and not entries:
         raise UserError(f"{root}: there are no pictures in it to read. {': '.join(skipped[0])}.")
-    return Listing(entries, skipped=skipped + _later_pages([entry.path for entry in entries]))
+    pictures = [entry for entry in entries if not is_video(entry.path)]
+    skipped += _later_pages([entry.path for entry in pictures])
+    return Listing(pictures, skipped=skipped, videos=[x for x in entries if is_video(x.path)])

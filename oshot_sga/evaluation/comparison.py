@@ -53,6 +53,11 @@ def paired_gain(base: Sequence[Match], other: Sequence[Match]) -> tuple[Gain, di
     }
 
 
+def ap50_interval(matches: Sequence[Match]) -> list[float]:
+    """The 95% interval of AP50 itself, which is its gain over finding nothing."""
+    return paired_gain([each.at(np.inf) for each in matches], matches)[0]["interval"]
+
+
 def no_gain() -> Gain:
     """The comparison where there is nothing to find."""
     return _gain(np.zeros(2), 0)

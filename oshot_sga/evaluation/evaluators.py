@@ -16,7 +16,8 @@ from detectron2.utils import comm
 from oshot_sga.data import Dataset, load_dataset
 from oshot_sga.detectors.detector import USUAL_THRESHOLD
 from oshot_sga.evaluation.boxes import Detections, Entry, to_xywh
-from oshot_sga.evaluation.comparison import paired_gain
+from oshot_sga.evaluation.caveats import result_title
+from oshot_sga.evaluation.comparison import ap50_interval, paired_gain
 from oshot_sga.evaluation.diagnostics import proposal_coverage, proposal_recall
 from oshot_sga.evaluation.examples import choose_examples
 from oshot_sga.evaluation.masks import MASK_TITLES
@@ -25,7 +26,6 @@ from oshot_sga.evaluation.predictions import category_ids_for, to_entries, write
 from oshot_sga.evaluation.scoring import Scorer, Scores, Synonyms
 from oshot_sga.evaluation.tide import tide_errors
 from oshot_sga.utils.errors import UserError
-from oshot_sga.utils.wording import steps_title
 
 logger = logging.getLogger(__name__)
 
@@ -182,12 +182,13 @@ class RunEvaluator(_Evaluator[_Outcome]):
             detections = self._detections(entries, f"predictions_{n}_steps.json")
             matches[n] = self.scorer.match(detections)
             scores = steps[str(n)] = self.scorer.scores(detections, matches[n])
+            scores["AP50_interval"] = ap50_interval(matches[n])
             scores |= precision_and_recall(matches[n], self.threshold)
             scores["seconds_per_picture"] = fmean(outcome.seconds[n] for outcome in outcomes)
             if n > 0 and 0 in matches:
                 scores["gain"], _ = paired_gain(matches[0], matches[n])
         takes_steps = any(outcome.takes_steps for outcome in outcomes)
-        self._plot({steps_title(int(n), takes_steps): each["TIDE"] for n, each in steps.items()})
+        self._plot({result_title(int(n), takes_steps, {}): x["TIDE"] for n, x in steps.items()})
         examples = []
         if 0 in matches:
             examples = choose_examples(

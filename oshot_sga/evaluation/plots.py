@@ -48,10 +48,15 @@ def bars(
     return figure
 
 
-def curves(lines: Mapping[str, Mapping[float, float]], x_label: str, y_label: str) -> Figure:
-    """One line for each label, through its x: y points."""
+def curves(
+    lines: Mapping[str, Mapping[float, float]],
+    x_label: str,
+    y_label: str,
+    styles: Sequence[int] = (),
+) -> Figure:
+    """One line for each label, through its x: y points. `styles` numbers each one's colour."""
     figure, axes = _figure(x_label, y_label)
-    for i, points in enumerate(lines.values()):
+    for i, points in zip(styles or range(len(lines)), lines.values(), strict=True):
         colour, dashes = _style(i, _LINES)
         marker = "o" if len(points) <= 20 else ""
         axes.plot(list(points), list(points.values()), c=colour, ls=dashes, marker=marker, ms=4)

@@ -6,12 +6,13 @@ from typing import Any
 
 from tabulate import tabulate
 
+from oshot_sga.evaluation.caveats import overlap_notes, result_title
 from oshot_sga.evaluation.comparison import Gain
 from oshot_sga.evaluation.masks import MASK_TITLES
 from oshot_sga.evaluation.results import AP50_KINDS, CHECKPOINT_TITLES, MEAN_TITLES, Results
 from oshot_sga.evaluation.scoring import Scores
 from oshot_sga.evaluation.tide import ERRORS
-from oshot_sga.utils.wording import counted, steps_title
+from oshot_sga.utils.wording import counted
 
 
 def format_results(results: Results) -> str:
@@ -68,17 +69,18 @@ def format_comparison(label: str, base: str, comparison: Any) -> str:
 
 
 def _dataset_blocks(results: Results, dataset: str) -> Iterator[str]:
-    evaluation = results["datasets"][dataset]
+    evaluation, settings = results["datasets"][dataset], results.get("settings", {})
     yield (
         f"{results['name']} on {dataset}: {counted(evaluation['pictures'], 'picture')}, "
         f"test-time method {results['method']}"
     )
-    title = partial(steps_title, takes_steps=evaluation["takes_steps"])
+    title = partial(result_title, takes_steps=evaluation["takes_steps"], settings=settings)
     columns = {title(int(n)): scores for n, scores in evaluation["steps"].items()}
     yield format_scores(columns)
     if checkpoints := results["checkpoints"].get(dataset):
         titled = {title(int(n)): each for n, each in checkpoints.items()}
         yield _checkpoints_table(titled, results["window_start"])
+    yield from overlap_notes(dataset, evaluation, settings)
     if evaluation["fallbacks"]:
         yield (
             f"{counted(evaluation['fallbacks'], 'picture')} stayed unadapted, "

@@ -13,6 +13,7 @@ from oshot_sga.evaluation.report.runs import read_runs
 from oshot_sga_cli import main
 from tests.evaluation.cases import SIDE
 from tests.evaluation.pages import ODD, RUN, Page, write_run
+from tests.tiny import TINY
 
 HOLLOW = {"format": 1, "name": "a", "checkpoints": {}, **RUN}
 HOLLOW["datasets"] = {"toy": {"steps": {"0": {}}, "proposal_recall": {}}}
@@ -63,6 +64,49 @@ def test_the_page_holds_its_plots_and_the_pictures_that_still_exist(odd_report):
     kinds = [source.partition(";")[0] for source in page.sources]
     assert sorted(kinds) == ["data:image/jpeg"] * 2 + ["data:image/png"] * 5
     assert "Hardness" in page.text and "no longer where the run found it" in page.text
+
+
+def edited_page(folder, edit, **options):
+    """The page of a run whose results on its data set `edit` has changed."""
+    Image.new("RGB", (SIDE, SIDE), "tan").save(folder / "2.png")
+    write_run(folder / "run", "ours", 0, hits=2, **options)
+    results = json.loads(read(folder, "run/results.json"))
+    edit(results["datasets"]["toy"])
+    (folder / "run/results.json").write_text(json.dumps(results))
+    assert main(["report", str(folder / "run"), "--output", str(folder / "report")]) == 0
+    return Page(read(folder, "report/index.html"))
+
+
+def test_the_page_leads_with_the_interval_and_plots_no_steps_that_were_not_taken(tmp_path):
+    settings = {"SELF_TRAINING.ENABLED": True, "DATASETS.TRAIN": ["a"], "DATASETS.TARGET": ["toy"]}
+    text = edited_page(tmp_path, lambda x: x.update(takes_steps=False), settings=settings).text
+    lead = text.partition("Accuracy and time")[0]
+    assert "Helped: +80.0 (+50.0 to +100.0)" in lead and "Recall 20% → 100%" in lead
+    assert "saw 10 of the 10 test pictures, without their labels" in lead
+    assert "self-trained" in text and "unadapted" not in text and "adaptation steps" not in text
+
+
+def test_results_without_a_threshold_or_reference_boxes_still_show_their_pictures(tmp_path):
+    def as_first_released(evaluation):
+        del evaluation["threshold"]
+        for scores in evaluation["steps"].values():
+            del scores["precision"], scores["recall"], scores["AP50_interval"]
+        for example in evaluation["examples"]:
+            del example["reference"], example["before"]["hits"], example["after"]["hits"]
+
+    page = edited_page(tmp_path, as_first_released)
+    assert sum("image/jpeg" in source for source in page.sources) == 2
+    assert all(x in page.text for x in ("Helped: +80.0", "cat 0.90", "boxes of any score"))
+
+
+def test_test_pictures_that_were_trained_on_are_counted_on_the_page(cli, data, tmp_path):
+    seen = f"{data['DATASETS.TRAIN'][0]}#2"
+    settings = {"DATASETS.TRAIN": (seen,), "DATASETS.TEST": data["DATASETS.TRAIN"]}
+    run = {"OUTPUT_DIR": tmp_path / "run"}
+    _, out, _ = cli("train", "--config-file", "baseline", TINY, settings, run)
+    cli("report", tmp_path / "run", "--output", tmp_path / "report")
+    for text in (out, Page(read(tmp_path, "report/index.html")).text):
+        assert "saw 2 of the 7 test pictures, with their labels" in text
 
 
 def test_names_stay_text(odd_report):

@@ -68,6 +68,22 @@ def test_classes_join_by_case_and_synonym_and_none_is_lost(tmp_path):
     assert "dog Agreement 0.0" in page_of(tmp_path, classes=[]).text
 
 
+def test_boxes_of_a_class_without_objects_are_owned_up_to(tmp_path):
+    text = page_of(tmp_path, truth=[[thing("dog", B)]] * 10).text
+    assert text.count("lowers their precision: cat.") == 2
+
+
+def test_a_figure_that_was_overruled_claims_nothing(tmp_path):
+    assert "Helped: +80.0" in page_of(tmp_path).text
+    text = page_of(tmp_path, verdict="cannot tell").text
+    assert "did not decide" in text and "Change: +80.0" in text and "Helped" not in text
+
+
+def test_a_box_is_drawn_where_it_lies(tmp_path):
+    page_of(tmp_path)  # B is 40 pixels square, at x 100 and y 10 of 200
+    assert "inset: 5.0% 30.0% 75.0% 50.0%" in (tmp_path / "index.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [({"comparison": None}, "too few pictures"), ({"truth": [[]] * 10}, "no labelled object")],

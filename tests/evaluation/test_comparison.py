@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from oshot_sga.evaluation.comparison import paired_gain
+from oshot_sga.evaluation.comparison import ap50_interval, paired_gain
 from oshot_sga.evaluation.scoring import Scorer
 from tests.evaluation.cases import CLASSES, A, dataset_of, perfect, random_case, thing
 
@@ -18,6 +18,13 @@ def test_the_interval_is_the_binomial_one_where_ap_is_a_share_of_pictures():
     half_width = 1.96 * 100 * np.sqrt(0.25 * 0.75 / 400)
     assert gain["difference"] == 25
     assert gain["interval"] == pytest.approx([25 - half_width, 25 + half_width], abs=0.6)
+
+
+def test_ap_itself_has_the_binomial_interval_too():
+    truth = [[thing("cat", A)]] * 400
+    scorer = Scorer(dataset_of(truth), CLASSES)
+    matches = scorer.match(scorer.detections(perfect(truth[:200]) + [[]] * 200))
+    assert ap50_interval(matches) == pytest.approx([50 - 4.9, 50 + 4.9], abs=0.6)
 
 
 def test_the_same_input_gives_the_same_interval():

@@ -22,14 +22,18 @@ class _Class(NamedTuple):
 def write_adapt_page(results: dict, path: Path) -> None:
     """Write `adapt`'s results as one HTML file, with its example pictures in it."""
     scores = results["comparison"]["per_class"] if results["comparison"] else {}
-    rows = _join(results["classes"], scores)
     shown, folded = [], []
-    for row in rows:
-        if row.scores or any(each["labels"] for each in row.taught):
+    for row in _join(results["classes"], scores):
+        if (row.scores and row.scores["objects"]) or any(each["labels"] for each in row.taught):
             shown.append(row)
         else:
             folded.append(row)
-    page = render("adapt.html.jinja", **results, rows=shown, folded=folded)
+    absent = {name: each for name, each in scores.items() if not each["objects"]}
+    strays = {
+        when: [name for name, each in absent.items() if each[when]["precision"] is not None]
+        for when in ("before", "after")
+    }
+    page = render("adapt.html.jinja", **results, rows=shown, folded=folded, strays=strays)
     with atomic_write(path) as file:
         file.write(page.encode(errors="backslashreplace"))
 

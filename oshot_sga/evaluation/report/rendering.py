@@ -10,7 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from oshot_sga.data import read_record
-from oshot_sga.evaluation.comparison import MIN_PICTURES, Gain
+from oshot_sga.evaluation.comparison import MIN_PICTURES
+from oshot_sga.evaluation.plots import to_png
 from oshot_sga.utils.errors import UserError
 from oshot_sga.utils.wording import counted
 
@@ -29,8 +30,8 @@ def render(template: str, **context: Any) -> str:
     environment.globals |= {"axis_for": Axis.around, "MIN_PICTURES": MIN_PICTURES}
     environment.filters |= {
         "counted": counted,
-        "data_url": data_url,
         "file_name": lambda path: Path(path).name,
+        "png": lambda figure: _data_url(to_png(figure), "png"),
         "signed": signed,
         "thumbnail": thumbnail,
     }
@@ -50,7 +51,7 @@ def signed(value: float) -> str:
     return f"{value:+.1f}".replace("-", "\N{MINUS SIGN}") if value else "0.0"
 
 
-def data_url(content: bytes, image_type: str) -> str:
+def _data_url(content: bytes, image_type: str) -> str:
     return f"data:image/{image_type};base64,{b64encode(content).decode()}"
 
 
@@ -61,10 +62,10 @@ class Axis(NamedTuple):
     high: float
 
     @classmethod
-    def around(cls, gains: Iterable[Gain]) -> "Axis":
-        """It holds 0 and every one of `gains`, with room on both sides for a label."""
-        values = [0, *(x for gain in gains for x in (gain["difference"], *gain["interval"]))]
-        margin = max(max(values) - min(values), 2) / 4
+    def around(cls, intervals: Iterable[Iterable[float]], room: float = 0.1) -> "Axis":
+        """It holds 0 and all `intervals`, and a share of that span more on each side."""
+        values = [0, *(end for interval in intervals for end in interval)]
+        margin = max(max(values) - min(values), 2) * room
         return cls(min(values) - margin, max(values) + margin)
 
     def at(self, value: float) -> str:
@@ -91,4 +92,4 @@ def thumbnail(record: Mapping[str, Any]) -> Thumbnail | None:
     size, buffer = picture.size, io.BytesIO()
     picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
     picture.save(buffer, "jpeg", quality=80)
-    return Thumbnail(data_url(buffer.getvalue(), "jpeg"), *size)
+    return Thumbnail(_data_url(buffer.getvalue(), "jpeg"), *size)

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from oshot_sga.evaluation.caveats import overlap_notes, result_title
+from oshot_sga.evaluation.comparison import Gain
 from oshot_sga.evaluation.diagnostics import DETECTION_KINDS
 from oshot_sga.evaluation.report.saved_config import saved_settings
 from oshot_sga.evaluation.results import FORMAT, RESULTS_FILE
 from oshot_sga.evaluation.tide import ERRORS
 from oshot_sga.utils.errors import UserError
-from oshot_sga.utils.wording import steps_title
 
 logger = logging.getLogger(__name__)
 
@@ -32,14 +33,11 @@ class Setting(NamedTuple):
     method: str
     steps: int
     takes_steps: bool
+    steps_title: str
 
     @property
     def label(self) -> str:
         return f"{self.name} ({self.method})"
-
-    @property
-    def steps_title(self) -> str:
-        return steps_title(self.steps, self.takes_steps)
 
     @property
     def cells(self) -> list[str]:
@@ -49,9 +47,13 @@ class Setting(NamedTuple):
 class Sample(NamedTuple):
     """One run's share of a row."""
 
+    seed: int
     device: str
     numbers: dict[Metric, float]
     examples: list[dict[str, Any]]  # at the data set's largest step count
+    interval: list[float] | None  # of AP50
+    gain: Gain | None  # over 0 steps
+    notes: list[str]
 
 
 class Run(NamedTuple):
@@ -112,20 +114,30 @@ def _read_run(file: Path) -> Run | None:
 
 def _to_run(folder: Path, results: Mapping[str, Any]) -> Run:
     name, method, samples = str(results["name"]), str(results["method"]), {}
+    trained = bool(results.get("history"))
+    settings = dict(results.get("settings") or saved_settings(folder, trained))
     for dataset, evaluation in results["datasets"].items():
         for steps, scores in evaluation["steps"].items():
             checkpoints = results["checkpoints"].get(dataset, {}).get(steps, {})
             tree = {**scores, "checkpoints": checkpoints}
             tree["proposal_recall"] = evaluation["proposal_recall"]
+            tree["threshold"] = evaluation.get("threshold")
             numbers = dict(_numbers(tree))
             if missing := _REQUIRED - numbers.keys():
                 raise KeyError("/".join(min(missing)))
-            setting = Setting(dataset, name, method, int(steps), bool(evaluation["takes_steps"]))
-            last = setting.steps == max(map(int, evaluation["steps"]))
-            examples = evaluation.get("examples", []) if last else []
-            samples[setting] = Sample(results["device"], numbers, examples)
-    trained = bool(results["history"])
-    settings = dict(results.get("settings") or saved_settings(folder, trained))
+            count, takes_steps = int(steps), bool(evaluation["takes_steps"])
+            title = result_title(count, takes_steps, settings)
+            setting = Setting(dataset, name, method, count, takes_steps, title)
+            last = count == max(map(int, evaluation["steps"]))
+            samples[setting] = Sample(
+                seed=int(results["seed"]),
+                device=results["device"],
+                numbers=numbers,
+                examples=evaluation.get("examples", []) if last else [],
+                interval=scores.get("AP50_interval"),
+                gain=scores.get("gain"),
+                notes=overlap_notes(dataset, evaluation, settings),
+            )
     return Run(folder, name, int(results["seed"]), trained, settings, samples)
 
 

@@ -30,7 +30,7 @@ setup(
     # Detectron2 is not on PyPI, and it must match torch and torchvision: install those first.
     # It is compiled against them, so no version of either is asked for here, nor any OpenCV.
     install_requires=[
-        "av>=16",
+        "av>=17.1",
         "defusedxml>=0.7.1",
         "filelock>=3.12",
         "huggingface_hub>=1.3",

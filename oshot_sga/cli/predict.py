@@ -35,11 +35,16 @@ def run(args: Namespace) -> int:
         labels=args.labels,
         threshold=args.threshold,
     )
+    read = counted(summary.pictures, "picture")
+    if summary.videos:
+        read += f" and {counted(summary.frames, 'frame')} of {counted(summary.videos, 'video')}"
+    if summary.damaged:
+        read += f" ({summary.damaged} damaged or cut short)"
     print(
-        f"{output / 'predictions.json'}: {counted(summary.pictures, 'picture')}, "
+        f"{output / 'predictions.json'}: {read}, "
         f"{summary.skipped} skipped, {summary.fallbacks} left unadapted because a step diverged"
     )
-    return 1 if summary.skipped else 0
+    return 1 if summary.skipped or summary.damaged else 0
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:

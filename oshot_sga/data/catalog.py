@@ -106,9 +106,11 @@ def _listing(spec: str, labels: bool, videos: bool = False) -> Listing:
     return listing if videos else _without_videos(listing)
 
 
-def survey_dataset(spec: str, *, labels: bool = True, masks: bool = False) -> Dataset:
+def survey_dataset(
+    spec: str, *, labels: bool = True, masks: bool = False, videos: bool = False
+) -> Dataset:
     """Like `load_dataset`, but a file that cannot be read is one more of its `problems`."""
-    return build_dataset(spec, _listing(spec, labels), labels, masks)
+    return build_dataset(spec, _listing(spec, labels, videos), labels, masks)
 
 
 def load_dataset(spec: str, *, labels: bool = True, masks: bool = False) -> Dataset:

@@ -45,6 +45,7 @@ class Dataset:
             With `load_dataset(spec, masks=True)`, one that has a mask also has `segmentation`.
         category_ids: for each name in `classes`, the id that the data set's own files give it.
             It is empty where they give none, or ids that are not whole numbers.
+        videos: the paths of a folder's videos, if `survey_dataset` was asked for them.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Dataset:
     labelled: bool
     problems: list[Problem] = field(default_factory=list, repr=False)
     category_ids: dict[str, int] = field(default_factory=dict)
+    videos: list[str] = field(default_factory=list)
 
 
 def _read_record(
@@ -138,7 +140,7 @@ def unread_dataset(name: str, listing: Listing) -> Dataset:
 @collector_paused()
 def build_dataset(name: str, listing: Listing, labels: bool, masks: bool) -> Dataset:
     """Read every entry. One that cannot be read is left out, and leaves a fatal problem."""
-    labelled = labels and all(entry.read_labels for entry in listing.entries)
+    labelled = labels and not listing.videos and all(entry.read_labels for entry in listing.entries)
     records: list[dict] = []
     problems = _skipped(listing)
     others_resized = cache(partial(_were_resized, listing))
@@ -148,7 +150,7 @@ def build_dataset(name: str, listing: Listing, labels: bool, masks: bool) -> Dat
         except UserError as error:
             problems.append(Problem(entry.path, entry.path, str(error), fatal=True))
     if not labelled:
-        return Dataset(name, records, [], False, problems)
+        return Dataset(name, records, [], False, problems, videos=[x.path for x in listing.videos])
 
     annotations = [annotation for record in records for annotation in record["annotations"]]
     found = list({annotation["category_id"] for annotation in annotations})

@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -18,12 +19,13 @@ from oshot_sga.data.video import Video, is_video
 from oshot_sga.utils.errors import UserError
 from oshot_sga.utils.files import atomic_write, file_digest
 
-__all__ = ["frames_name", "hold_out", "pictures_of", "save_frame"]
+__all__ = ["distinct_inputs", "hold_out", "pictures_of", "save_sample"]
 
 _PER_SECOND = 2
 _ENOUGH, _MOST = 200, 3000  # frames of one video
 # A frame is new if any one cell of a fine grid has changed, however small the thing that moved.
 _CELLS_ACROSS, _CHANGE = 192, 8  # grey levels
+_SAVED_FRAME = re.compile(r"(?P<stem>.*)-[0-9a-f]{8}/[0-9]{6,}\.jpg", re.DOTALL)
 
 
 def pictures_of(specs: Sequence[str], frames_folder: Path) -> tuple[list[dict], list[str]]:
@@ -34,10 +36,13 @@ def pictures_of(specs: Sequence[str], frames_folder: Path) -> tuple[list[dict], 
     """
     datasets = [list_dataset(spec, videos=True) for spec in specs]
     messages = list(dict.fromkeys(str(x) for dataset in datasets for x in dataset.problems))
-    # Not resolved: two links to one file are two pictures to their user.
-    found = {os.path.abspath(x["file_name"]): x for y in datasets for x in y.records}  # noqa: PTH100
+    found = distinct_inputs([record for dataset in datasets for record in dataset.records])
     ours = frames_folder.resolve()
-    inputs = [x for path, x in found.items() if not Path(path).resolve().is_relative_to(ours)]
+    inputs = [
+        record
+        for path, record in found.items()
+        if _video_stem_of(path) is None or path.parents[1].resolve() != ours
+    ]
     broken = broken_pictures([x for x in inputs if not is_video(x["file_name"])])
     records: list[dict] = []
     for record in inputs:
@@ -48,20 +53,32 @@ def pictures_of(specs: Sequence[str], frames_folder: Path) -> tuple[list[dict], 
             width, height = read_frame(path).upright
             records.append(record | {"width": width, "height": height})
         else:
-            records += _saved_sample(path, frames_folder, messages)
+            records += save_sample(path, frames_folder, messages)
     records = list({x["file_name"]: x for x in records}.values())  # of a video and its copy
     if len({str(record["image_id"]) for record in records}) < len(records):
         records = [record | {"image_id": record["file_name"]} for record in records]
     return records, messages
 
 
-def frames_name(video: str) -> str:
-    """A name for the folder of a video's frames, which no video with other contents has."""
-    stem = os.fsencode(Path(video).stem)[:100].decode(errors="ignore").lstrip(".")
-    return f"{stem}-{file_digest(video)[:8]}"
+def distinct_inputs(records: Sequence[dict]) -> dict[Path, dict]:
+    """Each file once, by its absolute path, without frames that were saved from these videos."""
+    # Not resolved: two links to one file are two pictures to their user.
+    found = {Path(os.path.abspath(x["file_name"])): x for x in records}  # noqa: PTH100
+    stems = {_stem(path) for path in found if is_video(path)}
+    return {path: record for path, record in found.items() if _video_stem_of(path) not in stems}
 
 
-def save_frame(pixels: np.ndarray, path: Path) -> None:
+def _stem(video: str | Path) -> str:
+    """Short enough for a folder's name, and not that of a hidden one."""
+    return os.fsencode(Path(video).stem)[:100].decode(errors="ignore").lstrip(".")
+
+
+def _video_stem_of(picture: Path) -> str | None:
+    saved = _SAVED_FRAME.fullmatch(f"{picture.parent.name}/{picture.name}")
+    return saved["stem"] if saved else None
+
+
+def _save_frame(pixels: np.ndarray, path: Path) -> None:
     """Save a frame as a JPEG file, unless it is there already. Replaces no other file."""
     jpeg = io.BytesIO()
     Image.fromarray(pixels).save(jpeg, "JPEG", quality=95, subsampling=0)
@@ -75,12 +92,13 @@ def save_frame(pixels: np.ndarray, path: Path) -> None:
         )
 
 
-def _saved_sample(path: str, frames_folder: Path, messages: list[str]) -> Iterator[dict]:
+def save_sample(path: str, frames_folder: Path, messages: list[str]) -> Iterator[dict]:
+    """Save a video's sampled frames and yield their records. What is wrong goes to `messages`."""
     video = Video(path)
     try:
         count, rate = video.measure()
         stride = max(min(round(rate / _PER_SECOND), count // _ENOUGH), math.ceil(count / _MOST), 1)
-        folder, last = frames_name(path), None
+        folder, last = f"{_stem(path)}-{file_digest(path)[:8]}", None
         frames = tqdm(video, f"Reading {path}", count, leave=False, delay=3, disable=None)
         for frame in islice(frames, 0, None, stride):
             pixels = frame.pixels()
@@ -88,7 +106,7 @@ def _saved_sample(path: str, frames_folder: Path, messages: list[str]) -> Iterat
             if last is not None and last.shape == cells.shape and abs(cells - last).max() < _CHANGE:
                 continue
             last, name = cells, f"{folder}/{frame.number:06d}.jpg"
-            save_frame(pixels, frames_folder / name)
+            _save_frame(pixels, frames_folder / name)
             yield {
                 "file_name": str(frames_folder / name),
                 "image_id": name,

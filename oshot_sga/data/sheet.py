@@ -1,6 +1,7 @@
 """A contact sheet: one look shows whether the boxes are on their objects."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
@@ -22,29 +23,47 @@ def _label(annotation: dict, classes: list[str]) -> str:
 
 
 def _tile(record: dict, classes: list[str]) -> Image.Image:
-    scale = _TILE / max(record["width"], record["height"])
-    size = math.ceil(record["width"] * scale), math.ceil(record["height"] * scale)
-    small = np.asarray(Image.fromarray(read_record(record)).resize(size))
     annotations = record.get("annotations", [])
-    boxes = [[scale * value for value in annotation["bbox"]] for annotation in annotations]
-    drawn = draw_boxes(small, boxes, [_label(annotation, classes) for annotation in annotations])
+    boxes, labels = [x["bbox"] for x in annotations], [_label(x, classes) for x in annotations]
+    return still_tile(read_record(record), str(record["image_id"]), boxes, labels)
+
+
+def still_tile(
+    pixels: np.ndarray, name: str, boxes: Sequence[Sequence[float]] = (), labels: Sequence[str] = ()
+) -> Image.Image:
+    """One picture of a sheet, with its name below it."""
+    height, width = pixels.shape[:2]
+    scale = _TILE / max(width, height)
+    size = math.ceil(width * scale), math.ceil(height * scale)
+    small = np.asarray(Image.fromarray(pixels).resize(size))
+    drawn = draw_boxes(small, [[scale * value for value in box] for box in boxes], labels)
     tile = Image.new("RGB", (_TILE, _TILE + _CAPTION), "white")
     tile.paste(drawn, (0, _TILE - drawn.height))
-    caption, font = legible(str(record["image_id"]), 11)
+    caption, font = legible(name, 11)
     left = min(0, _TILE - font.getlength(caption))  # of a long id, the end says most
     ImageDraw.Draw(tile).text((left, _TILE + 2), caption, "black", font)
     return ImageOps.expand(tile, _GAP // 2, "white")
 
 
-def contact_sheet(dataset: Dataset) -> Image.Image:
-    """Pictures with a problem fill up to half of the sheet; the others are evenly spread."""
+def tiles_per_video(dataset: Dataset) -> list[int]:
+    """Videos get the room that the pictures leave, and at least half of the sheet."""
+    room, count = max(_COUNT - len(dataset.records), _COUNT // 2), len(dataset.videos)
+    return [room * (index + 1) // count - room * index // count for index in range(count)]
+
+
+def contact_sheet(dataset: Dataset, frames: Sequence[Image.Image] = ()) -> Image.Image:
+    """Pictures with a problem fill up to half of the sheet; the others are evenly spread.
+
+    Args:
+        frames: tiles of videos, which come last.
+    """
     odd = {problem.picture for problem in dataset.problems}
     first = [record for record in dataset.records if record["file_name"] in odd][: _COUNT // 2]
     others = [record for record in dataset.records if record not in first]
-    room = min(_COUNT - len(first), len(others))
+    room = min(_COUNT - len(first) - len(frames), len(others))
     records = first + [others[index * len(others) // room] for index in range(room)]
 
-    tiles = [_tile(record, dataset.classes) for record in records]
+    tiles = [*(_tile(record, dataset.classes) for record in records), *frames]
     width, height = tiles[0].size
     columns, rows = min(len(tiles), _COLUMNS), math.ceil(len(tiles) / _COLUMNS)
     sheet = Image.new("RGB", (columns * width, rows * height), "white")

@@ -38,6 +38,7 @@ def open_video(path: str | Path) -> Iterator[Any]:
     """The file's main video stream. FFmpeg gets this one file, and can open nothing else."""
     import av
 
+    av.logging.set_level(None)  # torchvision turns on FFmpeg's log: a line for each damaged block
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise UserError(f"{path}: there is no such video.")
     try:
@@ -106,13 +107,16 @@ class Video:
             for number, frame in enumerate(_decode(stream, faults)):
                 width = max(1, round(frame.width * stretch))
                 self._check_size(width, frame.height)
-                if frame.time is None:  # a bare stream has no clock
+                # AVI stamps frames in the order in which they are stored, and not shown.
+                ticks = frame.dts if stream.container.format.name == "avi" else frame.pts
+                clock = _seconds(ticks, stream)
+                if ticks is None:  # a bare stream has no clock
                     time += duration
-                elif start is None or frame.time - start <= time:  # or the clock was set back
+                elif start is None or clock - start <= time:  # or the clock was set back
                     time += duration
-                    start = frame.time - time
+                    start = clock - time
                 else:
-                    time = frame.time - start
+                    time = clock - start
                 duration = _seconds(frame.duration, stream) or 1 / _rate(stream)
                 yield VideoFrame(number, time, duration, partial(self._pixels, frame, width))
         if number < 0:
@@ -170,8 +174,6 @@ def _decode(stream: Any, faults: set[str]) -> Iterator[Any]:
             return []
         if (packet is not None and packet.is_corrupt) or any(x.is_corrupt for x in frames):
             faults.add("damaged")
-        for frame in frames:
-            frame.time_base = stream.time_base
         return frames
 
     end = 0.0

@@ -1,6 +1,8 @@
 """The record that `predict` keeps as it goes, so that no interruption loses finished work."""
 
 import json
+from array import array
+from collections.abc import Iterator
 from pathlib import Path
 
 from oshot_sga.utils.errors import UserError
@@ -8,14 +10,15 @@ from oshot_sga.utils.files import digest_of
 
 
 class Journal:
-    """A line for the job's fingerprint, then a line for each finished picture.
+    """A line for the job's fingerprint, then a line for each finished picture or frame.
 
+    A video's results share a key, and each has its `frame`.
     A line that a kill cut short, or that was damaged later, only costs its picture another turn.
     """
 
     def __init__(self, path: Path, job: str) -> None:
         self.path = path
-        self._places: dict[str, int] = {}
+        self._places: dict[str, array] = {}  # in the file, by frame; 0 where there is none
         header = f"{json.dumps(job)}\n".encode()
         path.touch()
         with path.open("rb+") as file:
@@ -31,30 +34,43 @@ class Journal:
             for line in iter(file.readline, b""):
                 if not line.endswith(b"\n"):
                     break
-                if key := _key_of(line):
-                    self._places[key] = place
+                if found := _parse(line):
+                    self._note(*found, place)
                 place += len(line)
             file.truncate(place)
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._places
+    def _note(self, key: str, result: dict, place: int) -> None:
+        places, frame = self._places.setdefault(key, array("q")), result.get("frame", 0)
+        places.extend([0] * (frame + 1 - len(places)))
+        places[frame] = place
 
-    def __getitem__(self, key: str) -> dict:
-        with self.path.open("rb") as file:
-            file.seek(self._places[key])
-            return json.loads(file.readline())["result"]
-
-    def __setitem__(self, key: str, result: dict) -> None:
+    def add(self, key: str, result: dict) -> None:
         line = {"key": key, "result": result, "check": digest_of(key, json.dumps(result))}
         with self.path.open("ab") as file:
-            self._places[key] = file.tell()
+            place = file.tell()
             file.write(f"{json.dumps(line)}\n".encode())
+        self._note(key, result, place)
+
+    def get(self, key: str, frame: int = 0) -> dict | None:
+        places = self._places.get(key, ())
+        if frame >= len(places) or not places[frame]:
+            return None
+        with self.path.open("rb") as file:
+            file.seek(places[frame])
+            return json.loads(file.readline())["result"]
+
+    def count(self, key: str) -> int:
+        return sum(map(bool, self._places.get(key, ())))
+
+    def results(self, key: str) -> Iterator[dict]:
+        """A picture's one result, or a video's in the order of its frames."""
+        return filter(None, (self.get(key, frame) for frame in range(len(self._places[key]))))
 
 
-def _key_of(line: bytes) -> str | None:
+def _parse(line: bytes) -> tuple[str, dict] | None:
     try:
         content = json.loads(line)
         key, result = content["key"], content["result"]
-        return key if content["check"] == digest_of(key, json.dumps(result)) else None
+        return (key, result) if content["check"] == digest_of(key, json.dumps(result)) else None
     except (ValueError, LookupError, TypeError, RecursionError):
         return None

@@ -1,4 +1,4 @@
-"""Adapting to each of many pictures, and saving what is found."""
+"""Adapting to each of many pictures and frames, and saving what is found."""
 
 import logging
 import os
@@ -6,39 +6,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from detectron2.structures import Instances
-from tqdm import tqdm
-from tqdm.contrib.logging import logging_redirect_tqdm
-
 from oshot_sga.adaptation import AdaptivePredictor
 from oshot_sga.checkpoint.provenance import essentials
 from oshot_sga.config import flatten
-from oshot_sga.data import Dataset, list_dataset, read_record
-from oshot_sga.data.drawing import DRAWING_FORMATS, draw_boxes, is_drawing, save_drawing
-from oshot_sga.evaluation import category_ids_for, to_entries, write_predictions
+from oshot_sga.data import Dataset, list_dataset
+from oshot_sga.data.drawing import is_drawing
+from oshot_sga.data.drawn_video import is_drawn_video
+from oshot_sga.data.frames import distinct_inputs, save_sample
+from oshot_sga.evaluation import category_ids_for, write_predictions
 from oshot_sga.teaching.labels import are_untouched_labels, write_labels
-from oshot_sga.utils.errors import Interrupted, ReportedError, UserError
-from oshot_sga.utils.files import digest_of, file_digest, locked
-from oshot_sga.utils.signals import on_stop_signal
-from oshot_sga.utils.wording import counted
+from oshot_sga.utils.errors import ReportedError, UserError
+from oshot_sga.utils.files import digest_of, locked
+from oshot_sga.workflows.detecting import Detecting, Input
 from oshot_sga.workflows.journal import Journal
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass
-class Picture:
-    """One input. `name` is its path below the folder that holds all of them."""
-
-    record: dict
-    name: Path
-    category_ids: list[int]
-
-    def drawing_in(self, output: Path) -> Path:
-        path = output / "drawn" / self.name
-        # Adding to the name, where replacing its ending would make a.png and a.bmp collide.
-        return path if path.suffix.lower() in DRAWING_FORMATS else Path(f"{path}.png")
 
 
 @dataclass
@@ -46,6 +28,9 @@ class Summary:
     pictures: int = 0
     skipped: int = 0
     fallbacks: int = 0  # pictures that stayed unadapted because a step diverged
+    videos: int = 0
+    frames: int = 0
+    damaged: int = 0  # videos that could be read only in part
 
 
 def predict(
@@ -60,67 +45,77 @@ def predict(
     """Write predictions.json into `output`, going on where an interrupted call stopped.
 
     Args:
-        inputs: picture files, folders and data sets.
+        inputs: picture and video files, folders and data sets.
         draw, labels: also write drawn/ and labels.json, with the boxes that score from
-            `threshold`. That is the detector's working threshold by default.
+            `threshold`. That is the detector's working threshold by default. The labels of a
+            video are those of a sample of its frames, which are saved in frames/.
     """
     if not predictor.class_names:
         weights = predictor.cfg.MODEL.WEIGHTS
         raise UserError(f"{weights} has no class names. List them in a file for --classes.")
     threshold = predictor.detector.threshold if threshold is None else threshold
-    datasets = [list_dataset(spec) for spec in inputs]
-    pictures, root = _pictures(datasets, predictor)
+    datasets = [list_dataset(spec, videos=True) for spec in inputs]
+    items, root = _inputs(datasets, predictor)
     passed_over = list(dict.fromkeys(str(x) for dataset in datasets for x in dataset.problems))
     with locked(output):
-        _check_replaceable(output, pictures if draw else (), labels)
+        _check_replaceable(output, items if draw else (), labels)
         logger.info(predictor.describe())
         for problem in passed_over:
             logger.error("Skipped: %s", problem)
         job = _fingerprint(predictor, threshold if draw else None)
         journal = Journal(output / "predictions.unfinished.jsonl", job)
-        done = _detect_all(predictor, pictures, journal, output if draw else None, threshold)
+        detecting = Detecting(predictor, journal, output if draw else None, threshold)
+        done = detecting.run(items)
         if not done:
             journal.path.unlink()
             raise ReportedError("No picture could be read, so nothing was written.")
 
         write_predictions(output / "predictions.json", _entries(done, journal))
         sure = fallbacks = 0
-        for result in (journal[key] for _, key in done):
+        for result in (result for item in done for result in journal.results(item.key)):
             sure += sum(entry["score"] >= threshold for entry in result["entries"])
             fallbacks += result["fell_back"]
         if labels:
-            _save_labels(output / "labels.json", predictor, done, journal, threshold)
+            root = _save_labels(output, root, predictor, done, journal, threshold)
             logger.info("The labels are the data set %s@%s", output / "labels.json", root)
         journal.path.unlink()
     if (draw or labels) and not sure:
         what = "drawn" if draw else "labelled"
         logger.warning("No box was %s, as none scores %g; see --threshold", what, threshold)
-    return Summary(len(done), len(pictures) - len(done) + len(passed_over), fallbacks)
+    frames = [journal.count(item.key) for item in done if item.is_video]
+    return Summary(
+        pictures=len(done) - len(frames),
+        skipped=len(items) - len(done) + len(passed_over),
+        fallbacks=fallbacks,
+        videos=len(frames),
+        frames=sum(frames),
+        damaged=detecting.damaged,
+    )
 
 
-def _pictures(datasets: list[Dataset], predictor: AdaptivePredictor) -> tuple[list[Picture], str]:
-    """Each picture once, under an id of its own, and the folder that holds them all."""
-    found = {}
+def _inputs(datasets: list[Dataset], predictor: AdaptivePredictor) -> tuple[list[Input], Path]:
+    """Each picture and video once, under an id of its own, and the folder that holds them all."""
+    names, synonyms = predictor.class_names, predictor.cfg.DATASETS.SYNONYMS
+    records = []
     for dataset in datasets:
-        ids = category_ids_for(predictor.class_names, dataset, predictor.cfg.DATASETS.SYNONYMS)
-        for record in dataset.records:
-            # Not resolved: two links to one file are two pictures to their user.
-            found[Path(os.path.abspath(record["file_name"]))] = record, ids  # noqa: PTH100
+        ids = category_ids_for(names, dataset, synonyms)
+        records += [record | {"category_ids": ids} for record in dataset.records]
+    found = distinct_inputs(records)
     if not found:
         raise UserError("There are no pictures to predict. Name files, folders or data sets.")
-    root = os.path.commonpath([path.parent for path in found])
-    pictures = [Picture(x, path.relative_to(root), ids) for path, (x, ids) in found.items()]
-    if len({str(picture.record["image_id"]) for picture in pictures}) < len(pictures):
-        for picture in pictures:
-            picture.record = picture.record | {"image_id": picture.record["file_name"]}
-    return pictures, root
+    root = Path(os.path.commonpath([path.parent for path in found]))
+    items = [Input(x, path.relative_to(root), x["category_ids"]) for path, x in found.items()]
+    if len({str(item.record["image_id"]) for item in items}) < len(items):
+        for item in items:
+            item.record = item.record | {"image_id": item.record["file_name"]}
+    return items, root
 
 
-def _check_replaceable(output: Path, drawn: Sequence[Picture], labels: bool) -> None:
+def _check_replaceable(output: Path, drawn: Sequence[Input], labels: bool) -> None:
     """A command replaces only what it made itself."""
     checks = [(output / "predictions.json", _are_our_predictions)]
     checks += [(output / "labels.json", are_untouched_labels)] * labels
-    checks += [(picture.drawing_in(output), is_drawing) for picture in drawn]
+    checks += [(x.drawing_in(output), is_drawn_video if x.is_video else is_drawing) for x in drawn]
     for path, is_ours in checks:
         if path.exists() and not (path.is_file() and is_ours(path)):
             raise UserError(
@@ -149,70 +144,44 @@ def _settings(cfg: dict) -> list:
     return sorted((essentials(flatten(cfg)) | {"MODEL.WEIGHTS": ""}).items())
 
 
-def _detect_all(
-    predictor: AdaptivePredictor,
-    pictures: list[Picture],
-    journal: Journal,
-    draw_into: Path | None,
-    threshold: float,
-) -> list[tuple[Picture, str]]:
-    """The pictures that could be read, each with the key of its result in `journal`."""
-    done, earlier, names = [], 0, predictor.class_names
-    stops: list[int] = []
-    with on_stop_signal(stops.append), logging_redirect_tqdm([logging.getLogger("oshot_sga")]):
-        for picture in tqdm(pictures):
-            if stops:
-                message = "Stopped. The finished pictures are saved; run it again to go on."
-                raise Interrupted(message, stops[0])
-            path, drawing = picture.record["file_name"], draw_into and picture.drawing_in(draw_into)
-            try:
-                # By its contents, so that a replaced picture is done again.
-                key = f"{picture.name} {file_digest(path) if os.path.isfile(path) else ''}"  # noqa: PTH113
-                if key in journal and (not drawing or drawing.exists()):
-                    done.append((picture, key))
-                    earlier += 1
-                    continue
-                pixels = read_record(picture.record)
-            except (UserError, OSError) as error:
-                logger.error("Skipped: %s", error)
-                continue
-            output = predictor.detect_rgb(pixels, path)
-            instances = output["instances"].to("cpu")
-            if drawing:
-                _draw(pixels, instances[instances.scores >= threshold], names, drawing)
-            journal[key] = {
-                "size": {"width": pixels.shape[1], "height": pixels.shape[0]},
-                "entries": to_entries(instances, picture.record, names),
-                "fell_back": output["fell_back"],
-            }
-            done.append((picture, key))
-    if earlier:
-        logger.info("Took %s from an earlier run", counted(earlier, "picture"))
-    return done
-
-
-def _entries(done: list[tuple[Picture, str]], journal: Journal) -> Iterator[dict]:
+def _entries(done: list[Input], journal: Journal) -> Iterator[dict]:
     """Under this run's ids: a rerun may have gained or lost pictures, or name them otherwise."""
-    for picture, key in done:
-        own = {field: picture.record[field] for field in ("image_id", "file_name")}
-        for entry in journal[key]["entries"]:
-            yield entry | own | {"category_id": picture.category_ids[entry["category_id"]]}
-
-
-def _draw(pixels: np.ndarray, sure: Instances, names: list[str], path: Path) -> None:
-    labels = [names[number] for number in sure.pred_classes]
-    boxes = sure.pred_boxes.tensor.tolist()
-    save_drawing(draw_boxes(pixels, boxes, labels, sure.scores.tolist()), path)
+    for item in done:
+        for result in journal.results(item.key):
+            own = {field: item.record[field] for field in ("image_id", "file_name")}
+            if "frame" in result:
+                own["image_id"] = f"{own['image_id']}#{result['frame']}"
+                own |= {field: result[field] for field in ("frame", "time")}
+            for entry in result["entries"]:
+                yield entry | own | {"category_id": item.category_ids[entry["category_id"]]}
 
 
 def _save_labels(
-    path: Path,
+    output: Path,
+    root: Path,
     predictor: AdaptivePredictor,
-    done: list[tuple[Picture, str]],
+    done: list[Input],
     journal: Journal,
     threshold: float,
-) -> None:
-    results = ((picture, journal[key]) for picture, key in done)
-    pictures = (({"file_name": x.name.as_posix()} | y["size"], y["entries"]) for x, y in results)
+) -> Path:
+    """Gives the folder that the labels' file names start from."""
+    folder = Path(os.path.abspath(output))  # noqa: PTH100
+    bases = {folder if item.is_video else root for item in done}
+    base = Path(os.path.commonpath(list(bases)))
+
+    def pictures() -> Iterator[tuple[dict, list[dict]]]:
+        seen = set()  # a video and its copy have the same frames
+        for item in done:
+            files = {0: root / item.name}
+            if item.is_video:
+                sample = save_sample(item.record["file_name"], folder / "frames", [])
+                files = {record["frame"]: Path(record["file_name"]) for record in sample}
+            for frame, file in files.items():
+                if file not in seen and (result := journal.get(item.key, frame)):
+                    seen.add(file)
+                    name = file.relative_to(base).as_posix()
+                    yield {"file_name": name} | result["size"], result["entries"]
+
     weights = " and ".join(Path(model.cfg.MODEL.WEIGHTS).name for model in predictor.models)
-    write_labels(path, pictures, predictor.class_names, threshold, weights)
+    write_labels(output / "labels.json", pictures(), predictor.class_names, threshold, weights)
+    return base

@@ -32,7 +32,7 @@ def noise(count):
         ("a.m2ts", "libx264", "yuv420p", (96, 64)),
         ("a.h264", "libx264", "yuv420p", (96, 64)),
         ("a.flv", "libx264", "yuv420p", (96, 64)),
-        ("a.avi", "mpeg4", "yuv420p", (96, 64)),
+        ("a.avi", "libx264", "yuv420p", (96, 64)),
         ("a.mpg", "mpeg2video", "yuv420p", (96, 64)),
         ("a.wmv", "wmv2", "yuv420p", (96, 64)),
         ("a.mjpeg", "mjpeg", "yuvj420p", (96, 64)),

@@ -105,6 +105,8 @@ def _later_pages(paths: Sequence[str]) -> list[tuple[str, str]]:
 
 def read_file(path: str) -> Listing:
     if is_video(path):
+        if is_drawn_video(path):
+            raise UserError(f"{path}: oshot-sga made it, with boxes on it. Give the original.")
         return Listing([], videos=[Entry(path, path)])
     return Listing([Entry(path, path)], skipped=_later_pages([path]))
 

@@ -13,6 +13,7 @@ DATASET_HELP = (
     "a registered name, VOC_DIR@SPLIT, COCO.json[@IMAGE_DIR], DATA.yaml@SPLIT or a folder of "
     "pictures; #tune, #report or #N at the end takes a seeded subset"
 )
+PICTURES_HELP = "pictures, videos, folders or data sets, then any KEY VALUE pairs"
 INSTALL_HELP = (
     "This needs Detectron2 and an OpenCV that loads; `make env` in a checkout builds both. If "
     "libGL is missing, run `pip install --force-reinstall --no-deps opencv-python-headless`."
@@ -39,6 +40,49 @@ def _add_import_argument(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE",
         help="a module or .py file that registers methods, models or data sets (runs its code)",
     )
+
+
+def adapt(parser: argparse.ArgumentParser) -> None:
+    """Make a better checkpoint from pictures without labels, and say whether it is better."""
+    parser.add_argument(
+        "--weights",
+        required=True,
+        metavar="FILE",
+        help="a checkpoint, hf://OWNER/NAME or a Hugging Face folder",
+    )
+    parser.add_argument(
+        "--output", required=True, metavar="DIR", help="gets model_final.pth and index.html"
+    )
+    parser.add_argument(
+        "--config-file",
+        metavar="FILE",
+        help="the YAML or LazyConfig of a stock Detectron2 checkpoint",
+    )
+    parser.add_argument("--classes", metavar="FILE", help="a stock model's classes, one a line")
+    parser.add_argument(
+        "--source",
+        action="append",
+        default=[],
+        metavar="DATASET",
+        help="labelled data to learn from too; each is drawn equally often",
+    )
+    parser.add_argument(
+        "--check",
+        metavar="DATASET",
+        help="labelled data that decides whether the new weights are kept; never trained on",
+    )
+    parser.add_argument(
+        "--teacher",
+        action="append",
+        default=[],
+        metavar="TEACHER",
+        help="a checkpoint, hf://OWNER/NAME, a labelled DATASET of the same pictures, or self; "
+        "default: OWL-ViT",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--num-gpus", type=int, default=1, help="workers")
+    _add_config_arguments(parser)
+    parser.add_argument("inputs", nargs="+", metavar="PICTURES", help=PICTURES_HELP)
 
 
 def train(parser: argparse.ArgumentParser) -> None:
@@ -80,7 +124,7 @@ def predict(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a stock model's classes, or what to ask an open-vocabulary one for; one a line",
     )
-    parser.add_argument("--draw", action="store_true", help="also save pictures with their boxes")
+    parser.add_argument("--draw", action="store_true", help="also save each input with its boxes")
     parser.add_argument("--labels", action="store_true", help="also save a COCO labels.json")
     parser.add_argument(
         "--threshold",
@@ -93,7 +137,7 @@ def predict(parser: argparse.ArgumentParser) -> None:
         "inputs",
         nargs="+",
         metavar="PICTURES",
-        help="files, folders or data sets, then any KEY VALUE pairs",
+        help=PICTURES_HELP,
     )
 
 
@@ -113,7 +157,7 @@ def score(parser: argparse.ArgumentParser) -> None:
 
 
 def inspect(parser: argparse.ArgumentParser) -> None:
-    """Count a data set's pictures and boxes, and list its problems."""
+    """Count a data set's pictures and boxes or a video's frames, and list its problems."""
     parser.add_argument("dataset", metavar="DATASET", help=DATASET_HELP)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--sheet", metavar="FILE", help="save a contact sheet with boxes drawn")
@@ -137,7 +181,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         prog="oshot-sga", description="Keep an object detector accurate when its pictures change."
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for define in (train, predict, score, inspect, report, demo):
+    for define in (adapt, predict, train, score, inspect, report, demo):
         command = commands.add_parser(
             define.__name__, help=define.__doc__, description=define.__doc__
         )

@@ -26,6 +26,7 @@ from oshot_sga.modeling import (
     StageAligner,
 )
 from oshot_sga.utils.errors import UserError
+from oshot_sga.workflows.adapt import adapt
 
 __all__ = [
     "ADAPTATION_REGISTRY",
@@ -46,6 +47,7 @@ __all__ = [
     "TIDEEvaluator",
     "Trainer",
     "UserError",
+    "adapt",
     "add_oshot_sga_config",
     "build_train_loader",
     "load_config",

@@ -9,11 +9,15 @@ from detectron2.config import CfgNode
 from oshot_sga.adaptation.detector import AdaptiveDetector
 from oshot_sga.checkpoint import Checkpoint
 from oshot_sga.checkpoint.inheritance import following_checkpoint
-from oshot_sga.config import step_counts, with_our_keys
+from oshot_sga.checkpoint.provenance import essentials
+from oshot_sga.config import flatten, step_counts, with_our_keys
 from oshot_sga.detectors import Detector, FusedDetector, load_detector
 from oshot_sga.detectors.detector import Picture, as_rgb, checked
 from oshot_sga.detectors.loading import File, detector_from_config
 from oshot_sga.utils.errors import UserError
+from oshot_sga.utils.files import digest_of
+
+_READ_IN_DETECTING = ("DATASETS.SYNONYMS", "INPUT.", "MODEL.", "TEST.")
 
 
 class AdaptivePredictor:
@@ -68,6 +72,10 @@ class AdaptivePredictor:
             return self.model.describe()
         return "\n".join(f"{x.cfg.MODEL.WEIGHTS}: {x.describe()}" for x in self.models)
 
+    def fingerprint(self) -> str:
+        """Changes with whatever changes a picture's result."""
+        return digest_of([_identity(model) for model in self.models], self.class_names)
+
     def __call__(self, picture: Picture) -> dict:
         """The output of `AdaptiveDetector` for a file, or an (H, W, 3) uint8 array in BGR order."""
         name = "an image" if isinstance(picture, np.ndarray) else str(picture)
@@ -86,6 +94,14 @@ class AdaptivePredictor:
         if isinstance(self.detector, FusedDetector):
             return _fused(self.detector, outputs)
         return outputs[0]
+
+
+def _identity(model: AdaptiveDetector) -> tuple:
+    settings = essentials(flatten(model.cfg)) | {"MODEL.WEIGHTS": ""}
+    read = sorted(x for x in settings.items() if x[0].startswith(_READ_IN_DETECTING))
+    draws = any(not x.__module__.startswith("oshot_sga.") or x.trains for x in model.methods)
+    seed = model.cfg.SEED if draws else None
+    return model.detector.digest, model.detector.limits, model.method, model.counts, seed, read
 
 
 def _fused(detector: FusedDetector, outputs: list[dict]) -> dict:

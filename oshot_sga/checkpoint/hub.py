@@ -1,5 +1,6 @@
 """Weights by address: `hf://timm/NAME` for a backbone, `hf://OWNER/NAME` for a whole detector."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -13,6 +14,8 @@ from oshot_sga.checkpoint.layouts import from_timm
 from oshot_sga.config.layers import HUB
 from oshot_sga.utils.errors import UserError
 from oshot_sga.utils.files import atomic_write
+
+logger = logging.getLogger(__name__)
 
 
 def is_hub_detector(weights: str) -> bool:
@@ -35,11 +38,15 @@ def hub_folder(weights: str) -> Path:
 
 @cache  # the hub is asked once whether it has a newer one
 def _download(weights: str) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
 
-    wanted = ["*.json", "*.txt", "*.safetensors"]
+    name, wanted = weights.removeprefix(HUB), ["*.json", "*.txt", "*.safetensors"]
     with _downloading(weights, "fetch its folder elsewhere and give that as the weights"):
-        return Path(snapshot_download(weights.removeprefix(HUB), allow_patterns=wanted))
+        if not try_to_load_from_cache(name, "config.json"):
+            files = snapshot_download(name, allow_patterns=wanted, dry_run=True)
+            size = sum(file.file_size or 0 for file in files if file.will_download)
+            logger.warning("Downloading %s, once: %d MB", weights, size / 1e6)
+        return Path(snapshot_download(name, allow_patterns=wanted))
 
 
 def local_path(weights: str) -> Path:

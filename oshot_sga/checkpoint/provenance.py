@@ -15,6 +15,7 @@ CIRCUMSTANCES = (
     "RUN_NAME",
     "SOLVER.BRANCH_FROM",
     "SOLVER.CHECKPOINT_PERIOD",
+    "SOLVER.NEW_SHARE",
     "VIS_PERIOD",
 )
 #: Results state these in places of their own, or in the keys that were scaled by them.

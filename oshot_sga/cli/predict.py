@@ -3,10 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from detectron2.config import get_cfg
-
 from oshot_sga.adaptation import AdaptivePredictor
-from oshot_sga.config import with_our_keys
+from oshot_sga.cli.words import split_settings
 from oshot_sga.data import read_class_names
 from oshot_sga.detectors import load_detector
 from oshot_sga.detectors.loading import MIN_SCORE_KEYS
@@ -16,7 +14,7 @@ from oshot_sga.workflows.predict import predict
 
 
 def run(args: Namespace) -> int:
-    inputs, opts = _split(args.inputs)
+    inputs, opts = split_settings(args.inputs)
     if args.threshold is not None and not 0 <= args.threshold <= 1:
         raise UserError(f"--threshold is {args.threshold}; scores run from 0 to 1.")
     classes = [read_class_names(file) for file in args.classes]
@@ -45,12 +43,3 @@ def run(args: Namespace) -> int:
         f"{summary.skipped} skipped, {summary.fallbacks} left unadapted because a step diverged"
     )
     return 1 if summary.skipped or summary.damaged else 0
-
-
-def _split(words: list[str]) -> tuple[list[str], list[str]]:
-    """The pictures, and the KEY VALUE pairs after them."""
-    groups = with_our_keys(get_cfg())
-    for place, word in enumerate(words):
-        if word.partition(".")[0] in groups and not Path(word).exists():
-            return words[:place], words[place:]
-    return words, []

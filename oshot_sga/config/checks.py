@@ -16,7 +16,7 @@ _CHOICES = {
     "MODEL.ROTATION.TURNS": ("step", "box"),
     "META.VIEWS": ("plain", "grey", "jitter"),
     "SGA.FOCAL": ("scaled", "raw", "fixed"),
-    "SOLVER.OPTIMIZER": ("sgd", "adamw"),
+    "SOLVER.OPTIMIZER": ("sgd", "adamw", "relative_adamw"),
     "TEST.ADAPT.PRECISION": ("auto", "fp32", "bf16"),
     "TEST.ADAPT.REGION": ("boxes", "image"),
 }
@@ -31,6 +31,7 @@ _FRACTIONS = (
     "META.START",
     "MODEL.ROTATION.DROPOUT",
     "SOLVER.AVERAGE_SPAN",
+    "SOLVER.NEW_SHARE",
     "TEST.ADAPT.MOMENTUM",
     "TEST.ADAPT.STATISTICS_MIX",
     "TEST.WINDOW_START",

@@ -108,11 +108,13 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     # The weight of the losses on target pictures.
     cfg.SELF_TRAINING.LOSS_WEIGHT = 1.0
 
-    # `sgd` or `adamw`.
+    # `sgd`, `adamw`, or `relative_adamw`: each tensor's rate is BASE_LR times its root mean square.
     cfg.SOLVER.OPTIMIZER = "sgd"
     # The time constant of a moving average of the weights, as a fraction of SOLVER.MAX_ITER.
     # The average is what gets evaluated, and becomes the final model. 0: none.
     cfg.SOLVER.AVERAGE_SPAN = 0.0
+    # `adapt`: the new weights' share in the result. The old ones have the rest, against forgetting.
+    cfg.SOLVER.NEW_SHARE = 0.7
     # Another run's checkpoint from before the last phase: go on from it under other META keys.
     cfg.SOLVER.BRANCH_FROM = ""
 

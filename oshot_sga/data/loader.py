@@ -58,10 +58,10 @@ def build_train_loader(
 class _Batches(Dataset):
     def __init__(self, cfg: CfgNode, data: TrainingSet, seed: int) -> None:
         # Serialised, so that the loader's processes share the memory.
-        self.source, self.target = (
-            DatasetFromList(records, copy=False) if records else ()
-            for records in (data.source, data.target)
-        )
+        ends = itertools.accumulate(data.source_sizes or [len(data.source)], initial=0)
+        parts = (data.source[start:end] for start, end in itertools.pairwise(ends))
+        self.sources = [DatasetFromList(part, copy=False) for part in parts if part]
+        self.target = DatasetFromList(data.target, copy=False) if data.target else ()
         self.mapper, self.seed = Mapper(cfg), seed
         self.total = cfg.SOLVER.IMS_PER_BATCH
         self.own = range(comm.get_rank(), self.total, comm.get_world_size())
@@ -73,7 +73,10 @@ class _Batches(Dataset):
             return error  # raised here, its message would gain the worker's traceback
 
     def _pair(self, position: int) -> dict:
-        pair = self._draw(self.source, "source", position) if self.source else {}
+        pair = {}
+        if self.sources:
+            place, part = divmod(position, len(self.sources))
+            pair = self._draw(self.sources[part], f"source{part or ''}", place)
         if self.target:
             pair["target"] = self._draw(self.target, "target", position)
         return pair

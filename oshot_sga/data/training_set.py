@@ -19,9 +19,17 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainingSet:
+    """Labelled pictures and those of the new domain.
+
+    Attributes:
+        source_sizes: the lengths of the consecutive parts of `source` that are drawn equally often.
+            If there are none, every picture is.
+    """
+
     classes: list[str]
     source: list[dict]
     target: list[dict]
+    source_sizes: tuple[int, ...] = ()
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "TrainingSet":
@@ -45,7 +53,7 @@ class TrainingSet:
             classes = list(known_classes)
         if match_classes(classes, classes, synonyms) != list(range(len(classes))):
             raise UserError(f"MODEL.CLASS_NAMES names a class twice: {', '.join(classes)}.")
-        source = [record for each in sources for record in _renumbered(each, classes, cfg)]
+        source = [record for each in sources for record in _to_train_on(each, classes, cfg)]
         specs = cfg.DATASETS.TARGET if uses_target(cfg) else ()
         target = [record for spec in specs for record in load_dataset(spec, labels=False).records]
         if uses_target(cfg) and not target:
@@ -88,11 +96,11 @@ def _union(datasets: Sequence[Dataset], synonyms: Sequence[Sequence[str]]) -> li
     return classes
 
 
-def _renumbered(dataset: Dataset, classes: list[str], cfg: CfgNode) -> list[dict]:
+def learnable_records(
+    dataset: Dataset, classes: Sequence[str], synonyms: Sequence[Sequence[str]]
+) -> list[dict]:
     """The records with only the boxes to learn: of `classes`, and neither difficult nor crowds."""
-    if not dataset.labelled:
-        raise UserError(f"{dataset.name} has no labels. Give it as DATASETS.TARGET instead.")
-    numbers = match_classes(dataset.classes, classes, cfg.DATASETS.SYNONYMS)
+    numbers = match_classes(dataset.classes, classes, synonyms)
     records = []
     for record in dataset.records:
         objects = [
@@ -101,6 +109,13 @@ def _renumbered(dataset: Dataset, classes: list[str], cfg: CfgNode) -> list[dict
             if not x["iscrowd"] and (number := numbers[x["category_id"]]) is not None
         ]
         records.append(record | {"annotations": objects})
+    return records
+
+
+def _to_train_on(dataset: Dataset, classes: list[str], cfg: CfgNode) -> list[dict]:
+    if not dataset.labelled:
+        raise UserError(f"{dataset.name} has no labels. Give it as DATASETS.TARGET instead.")
+    records = learnable_records(dataset, classes, cfg.DATASETS.SYNONYMS)
     filled = [record for record in records if record["annotations"]]
     if not filled and len(cfg.DATASETS.TRAIN) == 1:
         raise UserError(

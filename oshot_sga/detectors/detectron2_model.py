@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.data import transforms as T
 from detectron2.layers import ModulatedDeformConv
-from detectron2.modeling import GeneralizedRCNN, ProposalNetwork, SemanticSegmentor
-from detectron2.structures import Boxes, Instances
+from detectron2.modeling import GeneralizedRCNN, PanopticFPN, ProposalNetwork, SemanticSegmentor
+from detectron2.structures import BitMasks, Boxes, Instances, Keypoints
 from torch import Tensor, nn
 
 from oshot_sga.detectors.network import Limits, NetworkDetector, Size
+from oshot_sga.modeling import CrossDomainRCNN
 from oshot_sga.modeling.acceleration import accelerate, is_plain
 from oshot_sga.modeling.layers import refusing_divergence
 from oshot_sga.utils.errors import UserError
@@ -36,14 +38,14 @@ class Detectron2Detector(NetworkDetector):
         """
         check_servable(network)
         super().__init__(cfg, accelerate(network), class_names)
-        self._resize = resize
+        self._resize, self.channel_order = resize, cfg.INPUT.FORMAT
         self.tolerates_bf16 = is_plain(network)
         if self.tolerates_bf16 and _in_fp32 not in self.backbone._forward_hooks.values():
             self.backbone.register_forward_pre_hook(_channels_last)
             self.backbone.register_forward_hook(_in_fp32)
 
     def prepare(self, picture: np.ndarray) -> Tensor:
-        ordered = picture[:, :, ::-1] if self.cfg.INPUT.FORMAT == "BGR" else picture
+        ordered = picture[:, :, ::-1] if self.channel_order == "BGR" else picture
         resized = (self._resize or self._resize_shortest_edge)(ordered)
         return torch.from_numpy(resized.transpose(2, 0, 1).copy())
 
@@ -73,6 +75,27 @@ class Detectron2Detector(NetworkDetector):
             pixels = image if image.is_floating_point() else image.float()
             inputs.append({"image": pixels, "height": height, "width": width})
         return self.network(inputs)
+
+    def losses(self, labelled: dict) -> dict[str, Tensor]:
+        # The papers' models would add their other losses.
+        if isinstance(self.network, CrossDomainRCNN):
+            return self.network.detection_losses([labelled])
+        return self.network([labelled])
+
+    def complete_labels(self, labelled: dict) -> dict:
+        network, labels = self.network, labelled["instances"].to(self.device)
+        inputs = [{"image": labelled["image"]}]
+        if isinstance(network, PanopticFPN):
+            labelled = labelled | {"sem_seg": network(inputs)[0]["sem_seg"].argmax(0)}
+        heads = vars(network.roi_heads) if isinstance(network, GeneralizedRCNN) else {}
+        if heads.get("mask_on") or heads.get("keypoint_on"):
+            labels.pred_boxes, labels.pred_classes = labels.gt_boxes.clone(), labels.gt_classes
+            labels = GeneralizedRCNN.inference(network, inputs, [labels])[0]["instances"]
+        if labels.has("pred_masks"):
+            labels.gt_masks = BitMasks(labels.pred_masks)
+        if labels.has("pred_keypoints"):
+            labels.gt_keypoints = Keypoints(F.pad(labels.pred_keypoints[..., :2], (0, 1), value=2))
+        return labelled | {"instances": labels}
 
     @property
     def limits(self) -> Limits:

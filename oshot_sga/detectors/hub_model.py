@@ -12,6 +12,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
+from torchvision.ops import box_convert
 
 from oshot_sga.checkpoint.hub import hub_folder
 from oshot_sga.data.parsing import read_json
@@ -33,6 +34,8 @@ _HEADS = ("bbox_predictor", "class_labels_classifier")
 
 class HubDetector(NetworkDetector):
     """A detector with a fixed set of classes, such as DETR."""
+
+    network: Any
 
     def __init__(
         self, cfg: CfgNode, network: Any, class_names: Sequence[str], processor: Any
@@ -69,9 +72,17 @@ class HubDetector(NetworkDetector):
         best_first = instances.scores.argsort(descending=True, stable=True)
         return instances[best_first[: self.limits.max_detections]]
 
-    def _forward(self, images: list[Tensor]) -> Any:
+    def losses(self, labelled: dict) -> dict[str, Tensor]:
+        image, labels = labelled["image"], labelled["instances"].to(self.device)
+        corners = labels.gt_boxes.tensor / torch.tensor(image.shape[:0:-1] * 2, device=self.device)
+        boxes = box_convert(corners, "xyxy", "cxcywh")
+        targets = [{"class_labels": labels.gt_classes, "boxes": boxes}]
+        return {"loss": self._forward([image], labels=targets).loss}
+
+    def _forward(self, images: list[Tensor], **arguments: Any) -> Any:
         inputs = self._process(images, **({"do_resize": False} if self.takes_any_size else {}))
-        return self.network(**{k: x.to(self.device) for k, x in {**inputs, **self._text}.items()})
+        inputs = {name: x.to(self.device) for name, x in {**inputs, **self._text}.items()}
+        return self.network(**inputs, **arguments)
 
     def _process(self, images: list[Tensor], **options: bool) -> Any:
         try:
@@ -129,7 +140,7 @@ class OwlDetector(HubDetector):
         with bf16(self.device, False):
             return features, self.network.box_predictor(features, maps)
 
-    def _forward(self, images: list[Tensor]) -> Any:
+    def _forward(self, images: list[Tensor], **_: Any) -> Any:
         features, boxes = self.embed(images)
         with bf16(self.device, False):
             logits = self.network.class_predictor(features, self.queries[None])[0]
@@ -157,7 +168,7 @@ class GroundingDinoDetector(HubDetector):
         stops = [0, *(place for place, token in enumerate(tokens) if token == full_stop)]
         self._spans = [slice(start + 1, end) for start, end in pairwise(stops)]
 
-    def _forward(self, images: list[Tensor]) -> Any:
+    def _forward(self, images: list[Tensor], **_: Any) -> Any:
         output = super()._forward(images)
         output.logits = torch.stack([output.logits[..., x].amax(-1) for x in self._spans], -1)
         return output

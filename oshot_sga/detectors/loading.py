@@ -65,7 +65,7 @@ def load_detector(
             Without any, an open-vocabulary model is asked for the classes of the others.
         overlays, opts: as for `load_config`.
     """
-    all_weights, files = [str(x) for x in _listed(weights)], _listed(config_file)
+    all_weights, files = [str(x) for x in listed(weights)], listed(config_file)
     names: list = [classes] if classes and isinstance(classes[0], str) else list(classes)
     if isinstance(classes, str) and classes:
         raise UserError(f"`classes` is a list of names, such as [{classes!r}].")
@@ -208,5 +208,5 @@ def _hand_out(items: list, takers: list[str], what: str) -> dict[str, Any]:
     return dict(zip(takers, items if items[1:] else (items or [None]) * len(takers), strict=True))
 
 
-def _listed(files: File | Sequence[File] | None) -> list[File]:
+def listed(files: File | Sequence[File] | None) -> list[File]:
     return [files] if isinstance(files, str | Path) else list(files or ())

@@ -38,10 +38,12 @@ class NetworkDetector(Detector):
         network: the `nn.Module`, in eval mode.
         digest: changes when the files that it was loaded from do.
         provenance: how its weights came about, by which a report tells experiments apart.
+        channel_order: of a prepared image.
         takes_any_size: false if every picture is squeezed to one size, whatever it had.
         repeats_boxes: whether it finds one object several times and leaves it at that.
     """
 
+    channel_order = "RGB"
     takes_any_size = True
     repeats_boxes = False
     tolerates_bf16 = False
@@ -63,6 +65,17 @@ class NetworkDetector(Detector):
     @abstractmethod
     def detect(self, image: Tensor, size: Size | None = None) -> Instances:
         """The network's own detections in a prepared image, scaled to `size` or to its own."""
+
+    @abstractmethod
+    def losses(self, labelled: dict) -> dict[str, Tensor]:
+        """The network's own training losses on a prepared `image` and its `instances`.
+
+        The network must be in training mode.
+        """
+
+    def complete_labels(self, labelled: dict) -> dict:
+        """The same input, with this network's own answers for whatever it learns beyond boxes."""
+        return labelled
 
     @property
     @abstractmethod

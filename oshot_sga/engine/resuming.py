@@ -28,10 +28,10 @@ _STATE = {
 }
 
 
-def check_continuation(
-    cfg: CfgNode, fingerprints: dict[str, str], checkpoint: Checkpoint, branching: bool
-) -> None:
-    """Refuse a changed method or data set. A resume may change the length, a branch the META."""
+def changes_since(
+    checkpoint: Checkpoint, cfg: CfgNode, fingerprints: dict[str, str], branching: bool
+) -> list[str]:
+    """What has changed of the method or data. A resume may change the length, a branch the META."""
     path, state = checkpoint.name, checkpoint.contents
     if not (checkpoint.config and all(isinstance(state.get(k), x) for k, x in _STATE.items())):
         raise UserError(f"{path} holds no training state. Give it as MODEL.WEIGHTS instead.")
@@ -50,16 +50,11 @@ def check_continuation(
         for key, value in flatten(cfg).items()
         if key in saved and differ(saved[key], value) and (key in used or not key.startswith(free))
     ]
-    changes = changes or [
+    return changes or [
         f"the {'pictures or boxes of ' * key.startswith('DATASETS.')}{key} have changed"
         for key, value in fingerprints.items()
         if value != state["fingerprints"].get(key, value)
     ]
-    if changes:
-        raise UserError(
-            f"This run cannot go on from {path}: {'; '.join(changes)}. Undo that, or start a new "
-            "run in another OUTPUT_DIR, with that file as MODEL.WEIGHTS."
-        )
 
 
 def _used_in_training(cfg: CfgNode, branching: bool) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -13,23 +14,25 @@ from detectron2.engine import TrainerBase, create_ddp_model, hooks
 from detectron2.modeling import build_model
 from detectron2.solver import build_lr_scheduler
 from detectron2.utils import comm
-from detectron2.utils.events import CommonMetricPrinter, EventStorage, JSONWriter
+from detectron2.utils.events import CommonMetricPrinter, EventStorage, EventWriter, JSONWriter
 
 from oshot_sga.adaptation import AdaptiveDetector
 from oshot_sga.checkpoint import Checkpoint, last_checkpoint, load_weights, save_checkpoint
 from oshot_sga.checkpoint.provenance import in_short, provenance, recipe
 from oshot_sga.config import flatten, last_phase_start, with_our_keys
 from oshot_sga.data.loader import Batches, build_train_loader
+from oshot_sga.data.training_set import TrainingSet
 from oshot_sga.detectors import Detectron2Detector
 from oshot_sga.engine import compat
 from oshot_sga.engine.ema import EMAHook
 from oshot_sga.engine.optimizer import build_optimizer
 from oshot_sga.engine.preparation import prepare_run, warn_of_overlap
-from oshot_sga.engine.resuming import check_continuation
+from oshot_sga.engine.resuming import changes_since
 from oshot_sga.engine.sampling import ProgressiveSamplingHook
 from oshot_sga.engine.starting_weights import extra_heads, read_start
 from oshot_sga.engine.testing import Tester, device_name
 from oshot_sga.evaluation.results import RESULTS_FILE
+from oshot_sga.modeling import CrossDomainRCNN
 from oshot_sga.modeling.scopes import sharing_weights
 from oshot_sga.teaching.teachers import FrozenTeacher
 from oshot_sga.utils.errors import Diverged, Interrupted, UserError, building
@@ -48,22 +51,26 @@ class Trainer(TrainerBase):
     """
 
     build_train_loader = staticmethod(build_train_loader)
+    #: Whether a step may leave some weights without a gradient, which DDP has to be told.
+    has_idle_weights = False
+    #: What the messages tell the user to do after a stop, and after a refused resume.
+    to_go_on = "Go on with the same command and --resume."
+    to_start_anew = "start a new run in another OUTPUT_DIR, with that file as MODEL.WEIGHTS"
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__()
-        cfg, self.data = prepare_run(cfg)
+        cfg, self.data = self.prepare(cfg)
         self.cfg = cfg
         self.tester = Tester(cfg, self.data.classes)
         self.tester.overlap = list(warn_of_overlap(self.data, self.tester.datasets))
-        boxes_only = with_our_keys(cfg)
-        boxes_only.MODEL.MASK_ON = boxes_only.MODEL.KEYPOINT_ON = False
         with seeded(cfg.SEED), building("MODEL"):
-            self.detector = build_model(boxes_only).train()
+            self.detector: Any = self.build_model(cfg).train()
         device = self.detector.device
         self.model = create_ddp_model(
             self.detector,
             device_ids=[device] if device.type == "cuda" else None,
             broadcast_buffers=False,
+            find_unused_parameters=self.has_idle_weights,
         )
         with building("SOLVER"):
             self.optimizer = build_optimizer(cfg, self.detector)
@@ -88,6 +95,17 @@ class Trainer(TrainerBase):
             else None
         )
         self.register_hooks([hooks.LRScheduler(), self._ema, gate])
+
+    def prepare(self, cfg: CfgNode) -> tuple[CfgNode, TrainingSet]:
+        return prepare_run(cfg)
+
+    def build_model(self, cfg: CfgNode) -> torch.nn.Module:
+        boxes_only = with_our_keys(cfg)
+        boxes_only.MODEL.MASK_ON = boxes_only.MODEL.KEYPOINT_ON = False
+        return build_model(boxes_only)
+
+    def build_writers(self) -> list[EventWriter]:
+        return [CommonMetricPrinter(self.max_iter), JSONWriter(self.output_dir / "metrics.json")]
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Go on from OUTPUT_DIR's last checkpoint if asked to and able, or else start the run."""
@@ -141,11 +159,7 @@ class Trainer(TrainerBase):
         self._batches = self._open_loader()
         if comm.is_main_process():
             remove_partial_files(self.output_dir)
-            writers = [
-                CommonMetricPrinter(self.max_iter),
-                JSONWriter(self.output_dir / "metrics.json"),
-            ]
-            self.register_hooks([hooks.PeriodicWriter(writers)])
+            self.register_hooks([hooks.PeriodicWriter(self.build_writers())])
         logger.info(
             "Training %s from iteration %d to %d on %d x %s",
             self.cfg.RUN_NAME,
@@ -194,11 +208,14 @@ class Trainer(TrainerBase):
             if stop or evaluate or (done or self.steps_taken) % cfg.SOLVER.CHECKPOINT_PERIOD == 0:
                 self._save(f"model_{done - 1:07d}" if done else "model_pre_epoch")
         if stop:
-            _interrupt(stop)
+            self._interrupt(stop)
         if evaluate:
-            with on_stop_signal(_interrupt):
+            with on_stop_signal(self._interrupt):
                 self._evaluate((self._ema and self._ema.average) or self.detector)
             comm.synchronize()  # this wait has our timeout under any torch, unlike the next gather
+
+    def _interrupt(self, signal_number: int) -> None:
+        raise Interrupted(f"Stopped and saved. {self.to_go_on}", signal_number)
 
     def run_step(self) -> None:
         self._save_stop_or_evaluate()
@@ -216,7 +233,7 @@ class Trainer(TrainerBase):
                 raise FloatingPointError(f"{', '.join(bad)} is not finite.")
             sum(losses.values()).backward()
         compat.after_backward(self)
-        if self.detector.rotation_head_rests(batch):
+        if isinstance(self.detector, CrossDomainRCNN) and self.detector.rotation_head_rests(batch):
             self.detector.rotation_head.zero_grad()  # or DDP's zeros would let momentum move it
         self.optimizer.step()
         self.steps_taken += 1
@@ -257,7 +274,11 @@ class Trainer(TrainerBase):
 
     def _continue_from(self, path: str, branching: bool) -> Checkpoint:
         checkpoint = Checkpoint.read(path)
-        check_continuation(self.cfg, self._fingerprints, checkpoint, branching)
+        if changes := changes_since(checkpoint, self.cfg, self._fingerprints, branching):
+            raise UserError(
+                f"This run cannot go on from {path}: {'; '.join(changes)}. Undo that, or "
+                f"{self.to_start_anew}."
+            )
         load_weights(self.detector, checkpoint)
         state = checkpoint.contents
         try:
@@ -281,7 +302,3 @@ def _is_runs(results: Path) -> bool:
         return bool(json.loads(results.read_bytes())["history"])
     except (ValueError, LookupError, TypeError):
         return False
-
-
-def _interrupt(signal_number: int) -> None:
-    raise Interrupted("Stopped and saved. Go on with the same command and --resume.", signal_number)

@@ -79,7 +79,8 @@ class FullPrecisionConv(FullPrecision, nn.Conv2d):
 
 
 class FullPrecisionDeconv(FullPrecision, nn.ConvTranspose2d):  # type: ignore[misc]
-    pass
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward(x).contiguous()  # the keypoint loss takes a `view` of it
 
 
 @contextmanager

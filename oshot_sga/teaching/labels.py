@@ -15,10 +15,10 @@ def write_labels(
     path: Path,
     pictures: Iterable[tuple[dict, list[dict]]],
     class_names: Sequence[str],
-    threshold: float,
+    threshold: float | None,
     labelled_by: str,
 ) -> int:
-    """Save the boxes that score from `threshold`, and return how many those are.
+    """Save the boxes that score from `threshold`, or all if it is None, and return their number.
 
     Args:
         pictures: for each, its `file_name`, `width` and `height`, and its predictions' entries.
@@ -28,7 +28,7 @@ def write_labels(
     annotations: list[dict] = []
     for picture, entries in pictures:
         images.append({"id": len(images) + 1, **picture})
-        for entry in (entry for entry in entries if entry["score"] >= threshold):
+        for entry in (x for x in entries if threshold is None or x["score"] >= threshold):
             x, y, width, height = entry["bbox"]
             left, right = max(x, 0), min(x + width, picture["width"])
             top, bottom = max(y, 0), min(y + height, picture["height"])
@@ -46,8 +46,9 @@ def write_labels(
                 )
     categories = [{"id": number, "name": name} for name, number in ids.items()]
     content = dict(zip(_SECTIONS, (images, categories, annotations), strict=True))
+    from_score = "" if threshold is None else f", from a score of {threshold:g}"
     info = {
-        "description": f"Model-labelled by {labelled_by}, from a score of {threshold:g}",
+        "description": f"Model-labelled by {labelled_by}{from_score}",
         "digest": _digest(content),
     }
     with atomic_write(path) as file:

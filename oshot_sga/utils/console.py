@@ -1,6 +1,7 @@
 """What a process shows: results on standard output, logs and errors on standard error."""
 
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -49,6 +50,7 @@ def run_command(
     start_logging()
     warnings.filterwarnings("ignore", "torch.meshgrid")  # from Detectron2's anchors
     warnings.filterwarnings("ignore", module="PIL")  # of unused metadata, and sizes in our limit
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # we check its weights ourselves
     try:
         return command(*args) or 0
     except (ReportedError, OSError) as error:

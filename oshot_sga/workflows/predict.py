@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oshot_sga.adaptation import AdaptivePredictor
-from oshot_sga.checkpoint.provenance import essentials
-from oshot_sga.config import flatten
 from oshot_sga.data import Dataset, list_dataset
 from oshot_sga.data.drawing import is_drawing
 from oshot_sga.data.drawn_video import is_drawn_video
@@ -62,7 +60,7 @@ def predict(
         logger.info(predictor.describe())
         for problem in passed_over:
             logger.error("Skipped: %s", problem)
-        job = _fingerprint(predictor, threshold if draw else None)
+        job = digest_of(predictor.fingerprint(), threshold if draw else None)
         journal = Journal(output / "predictions.unfinished.jsonl", job)
         detecting = Detecting(predictor, journal, output if draw else None, threshold)
         done = detecting.run(items)
@@ -129,19 +127,6 @@ def _are_our_predictions(path: Path) -> bool:
         opening, first = file.readline(8), file.readline(2**16)
     is_entry = first.startswith(b'{"image_id": ') and b'"category_name": ' in first
     return opening == b"[\n" and (is_entry or first == b"]\n")
-
-
-def _fingerprint(predictor: AdaptivePredictor, drawn_from: float | None) -> str:
-    """Changes with whatever changes a picture's result."""
-    members = [
-        (x.detector.digest, x.detector.limits, x.method, x.counts, x.cfg.SEED, _settings(x.cfg))
-        for x in predictor.models
-    ]
-    return digest_of(members, predictor.class_names, drawn_from)
-
-
-def _settings(cfg: dict) -> list:
-    return sorted((essentials(flatten(cfg)) | {"MODEL.WEIGHTS": ""}).items())
 
 
 def _entries(done: list[Input], journal: Journal) -> Iterator[dict]:

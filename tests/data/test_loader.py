@@ -1,3 +1,4 @@
+from collections import Counter
 from itertools import islice
 
 import pytest
@@ -102,3 +103,12 @@ def test_grey_is_luminance_in_either_channel_order():
     expected = (image * torch.tensor([0.299, 0.587, 0.114])[:, None, None]).sum(0).expand(3, -1, -1)
     for view in (make_view(image, "grey"), make_view(image.flip(0), "grey", "BGR")):
         torch.testing.assert_close(view.float(), expected, atol=1.1, rtol=0)
+
+
+def test_each_source_is_drawn_equally_often_whatever_its_size(data):
+    cfg = tiny_config("baseline", data)
+    whole = TrainingSet.from_config(cfg)
+    parts = TrainingSet(whole.classes, whole.source, [], (len(whole.source) - 1, 1))
+    drawn = Counter(x[0]["image_id"] for x in islice(build_train_loader(cfg, parts), 12))
+    assert drawn.pop(whole.source[-1]["image_id"]) == 6 == drawn.total()
+    assert len(drawn) == min(6, len(whole.source) - 1)

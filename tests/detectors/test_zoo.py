@@ -10,9 +10,9 @@ from detectron2.data import transforms as T
 from detectron2.engine import DefaultPredictor
 from detectron2.modeling import build_model
 
-from oshot_sga import AdaptivePredictor, UserError, load_detector
-from tests.tiny import as_opts, assert_same_instances, enliven, picture
-from tests.trees import write_text
+from oshot_sga import AdaptivePredictor, UserError, adapt, load_detector
+from tests.tiny import as_opts, assert_same_instances, enliven, picture, read_checkpoint, snapshot
+from tests.trees import random_scenes, write_text, write_voc
 
 ZOO = Path(model_zoo.get_config_file("Base-RCNN-FPN.yaml")).parent
 CONFIGS = sorted(
@@ -99,6 +99,31 @@ def test_a_zoo_model_detects_as_default_predictor_does_and_adapts(name, tmp_path
     assert_adapts(detector, expected)
     detector.cfg.TEST.ADAPT.METHOD = "none"
     assert_same_with_extras(AdaptivePredictor(detector)(BGR)["instances"], expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "head"),
+    [
+        ("COCO-Detection/retinanet_R_50_FPN_1x.yaml", "head.cls_score"),
+        ("COCO-InstanceSegmentation/mask_rcnn_R_50_C4_1x.yaml", "roi_heads.mask_head"),
+        ("COCO-Keypoints/keypoint_rcnn_R_50_FPN_1x.yaml", "roi_heads.keypoint_head"),
+        ("COCO-PanopticSegmentation/panoptic_fpn_R_50_1x.yaml", "sem_seg_head"),
+        ("Misc/cascade_mask_rcnn_R_50_FPN_1x.yaml", "roi_heads.box_predictor.2"),
+        ("Misc/mask_rcnn_R_50_FPN_3x_syncbn.yaml", "roi_heads.mask_head"),
+    ],
+)
+def test_a_zoo_model_is_taught_whole_and_loads_in_plain_detectron2(name, head, tmp_path):
+    cfg, opts = narrowed(name)
+    model = build_model(cfg)
+    weights, old = save_random(model, tmp_path / "model.pth"), snapshot(model)
+    scenes = random_scenes(5, classes=("person",)) | {"empty": []}
+    labelled = write_voc(tmp_path / "new", scenes)
+    opts += ["SOLVER.MAX_ITER", 5, "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE", 16]
+    adapt(weights, labelled, tmp_path, config_file=ZOO / name, teacher=labelled, opts=opts)
+    model.load_state_dict(new := read_checkpoint(tmp_path / "model_rejected.pth")["model"])
+    changed = [key for key in old if not torch.equal(old[key], new[key])]
+    assert any(key.startswith(head) for key in changed)
+    assert not any("running_" in key for key in changed)
 
 
 @pytest.mark.parametrize(

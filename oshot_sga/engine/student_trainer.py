@@ -1,0 +1,95 @@
+"""The trainer, set up to teach any detector from pictures that a panel has labelled."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.engine import DefaultTrainer
+from detectron2.utils import comm
+from detectron2.utils.events import EventWriter, JSONWriter, get_event_storage
+from tqdm import tqdm
+
+from oshot_sga.config.checks import check_config
+from oshot_sga.config.layers import as_pairs, merge_layers
+from oshot_sga.config.values import merge
+from oshot_sga.data.training_set import TrainingSet
+from oshot_sga.detectors import NetworkDetector
+from oshot_sga.engine.trainer import Trainer
+from oshot_sga.teaching.student import Student
+
+#: The keys that steer training. All others describe the detector.
+TRAINING_KEYS = (
+    "DATALOADER.",
+    "INPUT.CROP.",
+    "INPUT.MAX_SIZE_TRAIN",
+    "INPUT.MIN_SIZE_TRAIN",
+    "INPUT.RANDOM_FLIP",
+    "INPUT.STRONG_VIEW",
+    "INPUT.ZOOM_IN",
+    "SEED",
+    "SOLVER.",
+)
+_LEAST_STEPS, _EPOCHS = 1200, 3
+_SCALES = (0.8, 0.9, 1.0, 1.1)  # of the size that the detector is used at
+
+
+def student_config(detector: NetworkDetector, pictures: int, opts: Sequence[Any]) -> CfgNode:
+    """adapt.yaml, for this detector and so many pictures. No schedule of the user's is in it."""
+    cfg, sizes = merge_layers("adapt", (), ()).cfg, detector.cfg.INPUT
+    cfg.MODEL.DEVICE, cfg.INPUT.FORMAT = detector.cfg.MODEL.DEVICE, detector.channel_order
+    cfg.INPUT.MIN_SIZE_TRAIN = tuple(round(x * sizes.MIN_SIZE_TEST) for x in _SCALES)
+    cfg.INPUT.MAX_SIZE_TRAIN = round(max(_SCALES) * sizes.MAX_SIZE_TEST)
+    cfg.MODEL.CLASS_NAMES, cfg.RUN_NAME = tuple(detector.class_names), "the student"
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(detector.class_names)
+    cfg.SOLVER.MAX_ITER = max(_LEAST_STEPS, _EPOCHS * pictures)
+    given = as_pairs(opts)
+    if not given.keys() & {"SOLVER.IMS_PER_BATCH", "SOLVER.MAX_ITER"}:
+        rate = cfg.SOLVER.BASE_LR * comm.get_world_size() ** 0.5  # as suits Adam
+        cfg = DefaultTrainer.auto_scale_workers(cfg, comm.get_world_size())
+        cfg.SOLVER.BASE_LR = rate
+    cfg.SOLVER.IMS_PER_BATCH = comm.get_world_size()
+    merge(cfg, given, "the command line")
+    cfg.SEED = max(cfg.SEED, 0)
+    check_config(cfg)
+    return cfg
+
+
+class StudentTrainer(Trainer):
+    """Trains a copy of a detector, and keeps only its newest checkpoint."""
+
+    has_idle_weights = True
+    to_go_on = "The same command goes on from there."
+    to_start_anew = "choose another --output"
+
+    def __init__(self, cfg: CfgNode, data: TrainingSet, start: NetworkDetector) -> None:
+        self._data, self._start = data, start
+        super().__init__(cfg)
+        self._fingerprints |= {"weights": start.digest, "steps": str(cfg.SOLVER.MAX_ITER)}
+
+    def prepare(self, cfg: CfgNode) -> tuple[CfgNode, TrainingSet]:
+        return cfg, self._data
+
+    def build_model(self, cfg: CfgNode) -> Student:
+        return Student(self._start, amp=cfg.SOLVER.AMP.ENABLED)
+
+    def build_writers(self) -> list[EventWriter]:
+        bar = _ProgressBar(self.start_iter, self.max_iter)
+        return [bar, JSONWriter(self.output_dir / "metrics.json")]
+
+    def _save(self, name: str) -> None:
+        super()._save(name)
+        for older in Path(self.output_dir).glob("model_*.pth") if comm.is_main_process() else ():
+            if older.stem != name:
+                older.unlink()
+
+
+class _ProgressBar(EventWriter):
+    def __init__(self, start: int, total: int) -> None:
+        self._bar = tqdm(desc="Training", initial=start, total=total, disable=start == total)
+
+    def write(self) -> None:
+        self._bar.update(min(get_event_storage().iter + 1, self._bar.total) - self._bar.n)
+
+    def close(self) -> None:
+        self._bar.close()

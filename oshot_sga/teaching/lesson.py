@@ -1,0 +1,146 @@
+"""What a student learns from, and what it is judged against, given the teachers that were named."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from oshot_sga.data import Dataset, load_dataset, match_classes
+from oshot_sga.data.frames import hold_out
+from oshot_sga.data.training_set import learnable_records
+from oshot_sga.detectors import NetworkDetector
+from oshot_sga.evaluation.scoring import no_common_class
+from oshot_sga.teaching.panel import Panel, Ruling
+from oshot_sga.utils.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+_HELD_OUT_SHARE, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.15, 12, 200
+#: A class with fewer held-out objects would sway the mean over the classes by chance.
+_FEWEST_OBJECTS = 5
+#: The steadiness from which the student's own labels are good enough to judge by.
+_TRUSTED_ALONE = 65
+
+
+@dataclass
+class Lesson:
+    """A folder's pictures once they are labelled.
+
+    Attributes:
+        training: records with model-made `annotations`.
+        reference: the held-out pictures. Boxes that are in dispute are `difficult`.
+        classes: for each, its `name`, a number of `labels`, whom they are `labelled_by` and `why`.
+        has_teacher: whether anybody but the student has a vote.
+    """
+
+    training: list[dict]
+    reference: Dataset
+    classes: list[dict]
+    has_teacher: bool
+
+
+class GivenLabels:
+    """A labelled data set as a teacher. It has the last word on its own classes and pictures."""
+
+    def __init__(self, spec: str, panel: Panel, folder: Path) -> None:
+        """`folder` is where the pictures are, if a COCO file does not tell."""
+        try:
+            dataset = load_dataset(spec)
+        except UserError:
+            if not spec.lower().endswith(".json"):
+                raise
+            dataset = load_dataset(f"{spec}@{folder}")
+        if not dataset.labelled:
+            raise UserError(f"--teacher {spec} is neither a detector nor a labelled data set.")
+        names, synonyms = panel.student.class_names, panel.student.cfg.DATASETS.SYNONYMS
+        self.name = Path(spec.partition("@")[0]).name
+        self.classes = set(match_classes(dataset.classes, names, synonyms)) - {None}
+        if not self.classes:
+            raise no_common_class("The model", names, dataset)
+        records = learnable_records(dataset, names, synonyms)
+        self.annotations = {panel.cache.digest(x): x["annotations"] for x in records}
+
+
+def prepare_lesson(
+    panel: Panel,
+    detectors: Sequence[NetworkDetector],
+    given: Sequence[GivenLabels],
+    records: list[dict],
+) -> Lesson:
+    """Hold some of `records` out, and have all of them labelled."""
+    digest, names = panel.cache.digest, panel.student.class_names
+    covered = [x for x in records if any(digest(x) in each.annotations for each in given)]
+    if given and not covered:
+        raise UserError(
+            f"{given[0].name} labels none of these pictures. As --source it can teach others."
+        )
+    if given and not detectors and len(covered) < len(records):
+        logger.info("Leaving out %d pictures that no teacher labels", len(records) - len(covered))
+        records = covered
+    share = min(max(_HELD_OUT_SHARE, _FEWEST_HELD_OUT / len(records)), 1 / 3)
+    training, held_out = hold_out(records, share, _MOST_HELD_OUT)
+    ruling = panel.rule(detectors, training + held_out)
+    taught = ruling.votes[1:].any(0)
+    decides = taught | (ruling.opinions[0].steadiness >= _TRUSTED_ALONE)
+
+    labelled = []
+    for record, annotations in zip(training + held_out, ruling.annotations, strict=True):
+        objects = [
+            x | {"counts": x["undisputed"] and decides[x["category_id"]]} for x in annotations
+        ]
+        for each in (each for each in given if digest(record) in each.annotations):
+            objects = [x for x in objects if x["category_id"] not in each.classes]
+            objects += [
+                x | {"is_label": True, "counts": True} for x in each.annotations[digest(record)]
+            ]
+        labelled.append(record | {"annotations": objects})
+
+    has_teacher = bool(taught.any() or given)
+    # Where only the student has looked, a picture with nothing in it more likely defeated it.
+    lessons = [_to_learn(record) for record in labelled[: len(training)]]
+    lessons = [record for record in lessons if record["annotations"] or has_teacher]
+    counts = _counts(lessons, len(names))
+    classes = [
+        {"name": name, "labels": int(counts[number]), **_credit(ruling, given, number)}
+        for number, name in enumerate(names)
+    ]
+    reference = _to_judge_by(labelled[len(training) :], names)
+    return Lesson(lessons if counts.any() else [], reference, classes, has_teacher)
+
+
+def _to_learn(record: dict) -> dict:
+    fields = "bbox", "bbox_mode", "category_id"
+    labels = [{key: x[key] for key in fields} for x in record["annotations"] if x["is_label"]]
+    return record | {"annotations": labels}
+
+
+def _to_judge_by(records: list[dict], names: list[str]) -> Dataset:
+    counted = [{"annotations": [x for x in y["annotations"] if x["counts"]]} for y in records]
+    is_common = _counts(counted, len(names)) >= _FEWEST_OBJECTS
+    for x in (x for record in records for x in record["annotations"]):
+        x["iscrowd"] = x["difficult"] = int(not (x["counts"] and is_common[x["category_id"]]))
+    return Dataset("the held-out pictures", records, names, labelled=True)
+
+
+def _counts(records: Sequence[dict], classes: int) -> np.ndarray:
+    numbers = [x["category_id"] for record in records for x in record["annotations"]]
+    return np.bincount(np.array(numbers, int), minlength=classes)
+
+
+def _credit(ruling: Ruling, given: Sequence[GivenLabels], number: int) -> dict:
+    votes = zip(ruling.opinions, ruling.votes[:, number].round(2).tolist(), strict=True)
+    voters = [
+        {"name": opinion.name, "weight": weight, "threshold": round(opinion.thresholds[number], 3)}
+        for opinion, weight in votes
+        if weight
+    ]
+    if files := [each.name for each in given if number in each.classes]:
+        voters = voters if ruling.opinions[1:] else []
+        voters = [{"name": name, "weight": 1.0} for name in files] + voters
+        return {
+            "labelled_by": voters,
+            "why": "Given labels decide in the pictures that they cover.",
+        }
+    return {"labelled_by": voters, "why": ruling.reasons[number]}

@@ -171,7 +171,7 @@ def report(parser: argparse.ArgumentParser) -> None:
 
 
 def demo(parser: argparse.ArgumentParser) -> None:
-    """Train and adapt on synthetic scenes, in a few minutes."""
+    """Train a detector on synthetic scenes and adapt it to haze, in a few minutes."""
     parser.add_argument("--output", default="output/demo", metavar="DIR")
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config keys to override")
 

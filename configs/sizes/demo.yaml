@@ -1,4 +1,4 @@
-# What `oshot-sga demo` merges over full_oshot and sizes/cpu, for its 128-pixel scenes.
+# What `oshot-sga demo` merges over baseline and sizes/cpu, for its 128-pixel scenes.
 MODEL:
   ANCHOR_GENERATOR:
     SIZES: [[32, 48, 64]]
@@ -8,15 +8,10 @@ MODEL:
     BATCH_SIZE_PER_IMAGE: 24
   ROI_BOX_HEAD:
     POOLER_RESOLUTION: 4
-  ROTATION:
-    LOSS_WEIGHT: 0.2
 INPUT:
   MIN_SIZE_TRAIN: (128,)
   MIN_SIZE_TEST: 128
 SOLVER:
   MAX_ITER: 600
 META:
-  START: 0.98
-TEST:
-  ADAPT:
-    MAX_BOXES: 4
+  START: 1.0

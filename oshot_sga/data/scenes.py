@@ -100,9 +100,9 @@ def _scene(rng: np.random.Generator) -> tuple[Image.Image, dict[Corners, str]]:
 
 
 def _in_bad_weather(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """Tinted haze that lets about half of the light through, then sensor noise."""
+    """Tinted haze that lets about a third of the light through, then sensor noise."""
     haze = np.array([190, 200, 220]) + rng.normal(0, 10, 3)
-    light = rng.uniform(0.4, 0.55)
+    light = rng.uniform(0.28, 0.42)
     pixels = light * np.asarray(image) + (1 - light) * haze + rng.normal(0, 10, (SIDE, SIDE, 3))
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 

@@ -7,14 +7,14 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.engine import DefaultTrainer
 from detectron2.utils import comm
-from detectron2.utils.events import EventWriter, JSONWriter, get_event_storage
-from tqdm import tqdm
+from detectron2.utils.events import EventWriter, JSONWriter
 
 from oshot_sga.config.checks import check_config
 from oshot_sga.config.layers import as_pairs, merge_layers
 from oshot_sga.config.values import merge
 from oshot_sga.data.training_set import TrainingSet
 from oshot_sga.detectors import NetworkDetector
+from oshot_sga.engine.progress import ProgressBar
 from oshot_sga.engine.trainer import Trainer
 from oshot_sga.teaching.student import Student
 
@@ -30,7 +30,8 @@ TRAINING_KEYS = (
     "SEED",
     "SOLVER.",
 )
-_LEAST_STEPS, _EPOCHS = 1200, 3
+#: The steps that a folder of a few hundred pictures gets, within so many passes over it.
+_USUAL_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 1200, 3, 6, 300
 _SCALES = (0.8, 0.9, 1.0, 1.1)  # of the size that the detector is used at
 
 
@@ -42,7 +43,9 @@ def student_config(detector: NetworkDetector, pictures: int, opts: Sequence[Any]
     cfg.INPUT.MAX_SIZE_TRAIN = round(max(_SCALES) * sizes.MAX_SIZE_TEST)
     cfg.MODEL.CLASS_NAMES, cfg.RUN_NAME = tuple(detector.class_names), "the student"
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(detector.class_names)
-    cfg.SOLVER.MAX_ITER = max(_LEAST_STEPS, _EPOCHS * pictures)
+    cfg.SOLVER.MAX_ITER = max(
+        min(_USUAL_STEPS, _MOST_EPOCHS * pictures), _FEWEST_EPOCHS * pictures, _FEWEST_STEPS
+    )
     given = as_pairs(opts)
     if not given.keys() & {"SOLVER.IMS_PER_BATCH", "SOLVER.MAX_ITER"}:
         rate = cfg.SOLVER.BASE_LR * comm.get_world_size() ** 0.5  # as suits Adam
@@ -74,7 +77,7 @@ class StudentTrainer(Trainer):
         return Student(self._start, amp=cfg.SOLVER.AMP.ENABLED)
 
     def build_writers(self) -> list[EventWriter]:
-        bar = _ProgressBar(self.start_iter, self.max_iter)
+        bar = ProgressBar("Teaching", self.start_iter, self.max_iter)
         return [bar, JSONWriter(self.output_dir / "metrics.json")]
 
     def _save(self, name: str) -> None:
@@ -82,14 +85,3 @@ class StudentTrainer(Trainer):
         for older in Path(self.output_dir).glob("model_*.pth") if comm.is_main_process() else ():
             if older.stem != name:
                 older.unlink()
-
-
-class _ProgressBar(EventWriter):
-    def __init__(self, start: int, total: int) -> None:
-        self._bar = tqdm(desc="Training", initial=start, total=total, disable=start == total)
-
-    def write(self) -> None:
-        self._bar.update(min(get_event_storage().iter + 1, self._bar.total) - self._bar.n)
-
-    def close(self) -> None:
-        self._bar.close()

@@ -178,10 +178,11 @@ def test_a_missing_import_is_named(train, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo_ends_with_a_table_and_a_picture(cli, tmp_path):
-    status, out, _ = cli("demo", "--output", tmp_path, {"SOLVER.MAX_ITER": 100})
-    assert status == 0
-    assert "FULL-OSHOT" in out and "synthetic" in out and "DATASETS.TRAIN" in out
+def test_the_demo_adapts_and_real_labels_say_that_it_helped(cli, tmp_path):
+    status, out, err = cli("demo", "--output", tmp_path)
+    assert status == 0 and "Helped." in out and "synthetic" in out and "total_loss" not in err
+    (results,) = (json.loads(x.read_text()) for x in tmp_path.glob("*/adapted/results.json"))
+    assert results["basis"] == "labels" and results["comparison"]["gain"]["difference"] > 10
     assert (tmp_path / "before_after.png").stat().st_size > 10_000
 
 

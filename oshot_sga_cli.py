@@ -81,7 +81,13 @@ def adapt(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--num-gpus", type=int, default=1, help="workers")
-    _add_config_arguments(parser)
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        metavar="SCORE",
+        help="at which the page shows precision and recall; default: the model's own, mostly 0.5",
+    )
+    _add_import_argument(parser)
     parser.add_argument("inputs", nargs="+", metavar="PICTURES", help=PICTURES_HELP)
 
 

@@ -14,8 +14,9 @@ from oshot_sga.detectors.instances import can_mirror, mirrored, resized
 class Views(Adaptation):
     """The picture at the first of TEST.ADAPT.VIEW_SCALES, and its mirror image at each of them.
 
-    The further views add objects, raise scores and refine boxes. They remove nothing and lower no
-    score, because a service that has a fixed threshold would lose what it finds today.
+    The further views add objects, raise scores and refine boxes. They lower no score, because a
+    service that has a fixed threshold would lose what it finds today. Only the model's limit on
+    the number of detections can push the weakest out.
     """
 
     def detect(self, image: Tensor, plain: Detect) -> Instances:

@@ -124,7 +124,7 @@ def save_checkpoint(
     except (OSError, RuntimeError) as error:  # torch reports a full disk as the second
         raise ReportedError(
             f"{path} could not be written ({error.__context__ or error}). Earlier checkpoints "
-            "are intact: make room, then go on with --resume."
+            "are intact: make room, then resume."
         ) from error
 
 

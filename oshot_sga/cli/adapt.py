@@ -38,7 +38,7 @@ def _work(args: Namespace) -> None:
         source=args.source,
         check=args.check,
         teacher=args.teacher,
-        overlays=args.overlay,
+        threshold=args.threshold,
         opts=opts,
     )
     if comm.is_main_process():

@@ -29,9 +29,7 @@ def hold_out(records: Sequence[dict], share: float, most: int) -> tuple[list[dic
     size = min(max(round(share * total), share > 0), most, total - 1)
     if size <= 0:
         return list(records), []
-    details = np.empty((total, _SIDE, _SIDE), np.float32)
-    for index in tqdm(range(total), "Comparing pictures", leave=False, delay=3, disable=None):
-        details[index] = _detail(records[index]["file_name"])
+    details = _details(records)
     smallest = max(1, size // 4)
     while True:
         stretches = _stretches(total, size)
@@ -43,6 +41,20 @@ def hold_out(records: Sequence[dict], share: float, most: int) -> tuple[list[dic
         if size == 1:
             return list(records), []
         size //= 2
+
+
+def without_copies(records: Sequence[dict], of: Sequence[dict]) -> list[dict]:
+    """Those of `records` that are no near copy of a picture in `of`."""
+    copies = _copies(list(range(len(of))), _details([*of, *records])) if of else set()
+    return [record for index, record in enumerate(records, len(of)) if index not in copies]
+
+
+def _details(records: Sequence[dict]) -> np.ndarray:
+    details = np.empty((len(records), _SIDE, _SIDE), np.float32)
+    progress = tqdm(records, "Comparing pictures", leave=False, delay=3, disable=None)
+    for index, record in enumerate(progress):
+        details[index] = _detail(record["file_name"])
+    return details
 
 
 def _detail(path: str) -> np.ndarray:

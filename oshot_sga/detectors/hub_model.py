@@ -249,7 +249,8 @@ def _set_sizes(detector: HubDetector, given: dict) -> None:
     edges = {"MIN_SIZE_TEST": "shortest_edge", "MAX_SIZE_TEST": "longest_edge"}
     for key, edge in edges.items():
         if f"INPUT.{key}" not in given:
-            sizes[key] = detector.processor.size.get(edge) or sizes[key]
+            fixed = detector.processor.size.get("height") if edge == "shortest_edge" else None
+            sizes[key] = detector.processor.size.get(edge) or fixed or sizes[key]
         elif detector.takes_any_size:
             detector.processor.size[edge] = sizes[key]
         else:

@@ -61,7 +61,10 @@ def _resize(steps: list[Any], cfg: CfgNode, given: dict) -> Callable | None:
         sizes = {"MIN_SIZE_TEST": steps[0].short_edge_length[0], "MAX_SIZE_TEST": steps[0].max_size}
         cfg.INPUT.update({key: size for key, size in sizes.items() if f"INPUT.{key}" not in given})
     elif steps and "INPUT.MIN_SIZE_TEST" not in given:
-        return partial(_augment, T.AugmentationList(steps))
+        resize = partial(_augment, T.AugmentationList(steps))
+        sides = resize(np.zeros((480, 640, 3), np.uint8)).shape[:2]  # for training to follow
+        cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST = sorted(sides)
+        return resize
     elif not steps and "INPUT.MIN_SIZE_TEST" not in given:
         cfg.INPUT.MIN_SIZE_TEST = 0
     return None

@@ -1,7 +1,6 @@
 """The trainer, set up to teach any detector from pictures that a panel has labelled."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -9,6 +8,7 @@ from detectron2.engine import DefaultTrainer
 from detectron2.utils import comm
 from detectron2.utils.events import EventWriter, JSONWriter
 
+from oshot_sga.checkpoint import last_checkpoint
 from oshot_sga.config.checks import check_config
 from oshot_sga.config.layers import as_pairs, merge_layers
 from oshot_sga.config.values import merge
@@ -17,6 +17,7 @@ from oshot_sga.detectors import NetworkDetector
 from oshot_sga.engine.progress import ProgressBar
 from oshot_sga.engine.trainer import Trainer
 from oshot_sga.teaching.student import Student
+from oshot_sga.utils.files import digest_of
 
 #: The keys that steer training. All others describe the detector.
 TRAINING_KEYS = (
@@ -68,7 +69,18 @@ class StudentTrainer(Trainer):
     def __init__(self, cfg: CfgNode, data: TrainingSet, start: NetworkDetector) -> None:
         self._data, self._start = data, start
         super().__init__(cfg)
-        self._fingerprints |= {"weights": start.digest, "steps": str(cfg.SOLVER.MAX_ITER)}
+        self._fingerprints = {  # named for the message that says what has changed
+            "weights": start.digest,
+            "steps": str(cfg.SOLVER.MAX_ITER),
+            "pictures to train on, or their labels,": self._fingerprints["DATASETS.TARGET"],
+            "sources": digest_of(*(v for k, v in self._fingerprints.items() if "TRAIN" in k)),
+        }
+
+    def resume_or_load(self, resume: bool = True) -> None:
+        if not last_checkpoint(self.output_dir):  # a kill can come between a save and its marker
+            self._remove_checkpoints()
+        comm.synchronize()
+        super().resume_or_load(resume)
 
     def prepare(self, cfg: CfgNode) -> tuple[CfgNode, TrainingSet]:
         return cfg, self._data
@@ -82,6 +94,9 @@ class StudentTrainer(Trainer):
 
     def _save(self, name: str) -> None:
         super()._save(name)
-        for older in Path(self.output_dir).glob("model_*.pth") if comm.is_main_process() else ():
-            if older.stem != name:
-                older.unlink()
+        self._remove_checkpoints(but=name)
+
+    def _remove_checkpoints(self, but: str = "") -> None:
+        for file in self.output_dir.glob("model_*.pth") if comm.is_main_process() else ():
+            if file.stem != but:
+                file.unlink()

@@ -8,6 +8,7 @@ from oshot_sga.data.parsing import read_json
 from oshot_sga.utils.errors import UserError
 from oshot_sga.utils.files import atomic_write, digest_of
 
+_MODEL_LABELLED = "Model-labelled"
 _SECTIONS = ("images", "categories", "annotations")
 
 
@@ -17,11 +18,13 @@ def write_labels(
     class_names: Sequence[str],
     threshold: float | None,
     labelled_by: str,
+    command: str,
 ) -> int:
     """Save the boxes that score from `threshold`, or all if it is None, and return their number.
 
     Args:
         pictures: for each, its `file_name`, `width` and `height`, and its predictions' entries.
+        command: ours that writes the file, and alone may replace it.
     """
     ids = {name: number for number, name in enumerate(dict.fromkeys(class_names), 1)}
     images: list[dict] = []
@@ -48,7 +51,8 @@ def write_labels(
     content = dict(zip(_SECTIONS, (images, categories, annotations), strict=True))
     from_score = "" if threshold is None else f", from a score of {threshold:g}"
     info = {
-        "description": f"Model-labelled by {labelled_by}{from_score}",
+        "description": f"{_MODEL_LABELLED} by {labelled_by}{from_score}",
+        "command": command,
         "digest": _digest(content),
     }
     with atomic_write(path) as file:
@@ -56,11 +60,22 @@ def write_labels(
     return len(annotations)
 
 
-def are_untouched_labels(path: Path) -> bool:
-    """Whether `write_labels` made this file, and nobody has corrected it since."""
+def are_untouched_labels(path: Path, command: str) -> bool:
+    """Whether `command` made this file, and nobody has corrected it since."""
     try:
         content = read_json(path)
-        return content["info"]["digest"] == _digest(content)
+        return (content["info"]["command"], content["info"]["digest"]) == (
+            command,
+            _digest(content),
+        )
+    except (UserError, KeyError, TypeError):
+        return False
+
+
+def are_model_labels(path: Path) -> bool:
+    """Whether this is a file of `write_labels`, corrected or not."""
+    try:
+        return path.is_file() and _MODEL_LABELLED in read_json(path)["info"]["description"]
     except (UserError, KeyError, TypeError):
         return False
 

@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from detectron2.structures import Boxes, Instances, pairwise_iou
 
 from oshot_sga.data import Dataset, load_dataset, match_classes
-from oshot_sga.data.frames import hold_out
+from oshot_sga.data.holding_out import hold_out
 from oshot_sga.data.training_set import learnable_records
 from oshot_sga.detectors import NetworkDetector
-from oshot_sga.evaluation.scoring import no_common_class
+from oshot_sga.detectors.fusion import SAME_OBJECT_IOU
+from oshot_sga.evaluation.comparison import MIN_PICTURES
+from oshot_sga.evaluation.scoring import Synonyms, no_common_class
+from oshot_sga.teaching.labels import are_model_labels
 from oshot_sga.teaching.panel import Panel, Ruling
 from oshot_sga.utils.errors import UserError
 
@@ -40,6 +44,13 @@ class Lesson:
     classes: list[dict]
     has_teacher: bool
 
+    def can_judge(self) -> bool:
+        """Whether the held-out pictures can show a gain."""
+        records = self.reference.records
+        return (
+            sum(any(not x["difficult"] for x in y["annotations"]) for y in records) >= MIN_PICTURES
+        )
+
 
 class GivenLabels:
     """A labelled data set as a teacher. It has the last word on its own classes and pictures."""
@@ -55,12 +66,29 @@ class GivenLabels:
         if not dataset.labelled:
             raise UserError(f"--teacher {spec} is neither a detector nor a labelled data set.")
         names, synonyms = panel.student.class_names, panel.student.cfg.DATASETS.SYNONYMS
-        self.name = Path(spec.partition("@")[0]).name
+        file = Path(spec.partition("@")[0])
+        self.name, self.by_a_model = file.name, are_model_labels(file)
         self.classes = set(match_classes(dataset.classes, names, synonyms)) - {None}
         if not self.classes:
             raise no_common_class("The model", names, dataset)
         records = learnable_records(dataset, names, synonyms)
+        warn_of_unknown_classes(dataset, names, synonyms)
         self.annotations = {panel.cache.digest(x): x["annotations"] for x in records}
+
+
+def warn_of_unknown_classes(dataset: Dataset, names: Sequence[str], synonyms: Synonyms) -> None:
+    numbers, counts = (
+        match_classes(dataset.classes, names, synonyms),
+        _counts(dataset.records, len(dataset.classes)),
+    )
+    classes = zip(dataset.classes, numbers, counts, strict=True)
+    if unknown := [name for name, number, count in classes if count and number is None]:
+        logger.warning(
+            "%s: the model has no class %s, so those boxes are left out. DATASETS.SYNONYMS gives "
+            "a class a second name",
+            dataset.name,
+            ", ".join(unknown),
+        )
 
 
 def prepare_lesson(
@@ -68,33 +96,37 @@ def prepare_lesson(
     detectors: Sequence[NetworkDetector],
     given: Sequence[GivenLabels],
     records: list[dict],
+    only_given: bool,
 ) -> Lesson:
-    """Hold some of `records` out, and have all of them labelled."""
+    """Hold some of `records` out, and have all labelled, or `only_given` those that `given` has."""
     digest, names = panel.cache.digest, panel.student.class_names
     covered = [x for x in records if any(digest(x) in each.annotations for each in given)]
     if given and not covered:
         raise UserError(
             f"{given[0].name} labels none of these pictures. As --source it can teach others."
         )
-    if given and not detectors and len(covered) < len(records):
+    if only_given and len(covered) < len(records):
         logger.info("Leaving out %d pictures that no teacher labels", len(records) - len(covered))
         records = covered
     share = min(max(_HELD_OUT_SHARE, _FEWEST_HELD_OUT / len(records)), 1 / 3)
     training, held_out = hold_out(records, share, _MOST_HELD_OUT)
     ruling = panel.rule(detectors, training + held_out)
     taught = ruling.votes[1:].any(0)
-    decides = taught | (ruling.opinions[0].steadiness >= _TRUSTED_ALONE)
+    student = ruling.opinions[0]
+    is_trusted = student.steadiness >= _TRUSTED_ALONE
+    decides = taught | is_trusted
 
     labelled = []
-    for record, annotations in zip(training + held_out, ruling.annotations, strict=True):
+    pictures = zip(training + held_out, ruling.annotations, student.found, strict=True)
+    for record, annotations, seen in pictures:
         objects = [
             x | {"counts": x["undisputed"] and decides[x["category_id"]]} for x in annotations
         ]
-        for each in (each for each in given if digest(record) in each.annotations):
-            objects = [x for x in objects if x["category_id"] not in each.classes]
-            objects += [
-                x | {"is_label": True, "counts": True} for x in each.annotations[digest(record)]
-            ]
+        for each in given:
+            if (labels := each.annotations.get(digest(record))) is not None:
+                # A model's labels have earned no trust by being in a file.
+                in_doubt = {x for x in each.classes if each.by_a_model and is_trusted[x]}
+                objects = _overruled(objects, labels, each.classes, in_doubt, seen)
         labelled.append(record | {"annotations": objects})
 
     has_teacher = bool(taught.any() or given)
@@ -108,6 +140,32 @@ def prepare_lesson(
     ]
     reference = _to_judge_by(labelled[len(training) :], names)
     return Lesson(lessons if counts.any() else [], reference, classes, has_teacher)
+
+
+def _overruled(
+    objects: list[dict], labels: list[dict], classes: set, in_doubt: set, seen: Instances
+) -> list[dict]:
+    """A picture's objects with given `labels` in place of those of `classes`.
+
+    In a class that is `in_doubt`, only what the student has `seen` too counts for the verdict.
+    """
+
+    def is_seen(label: dict) -> bool:
+        own = seen.pred_boxes[seen.pred_classes == label["category_id"]]
+        return bool((pairwise_iou(own, Boxes([label["bbox"]])) > SAME_OBJECT_IOU).any())
+
+    return [
+        *(x for x in objects if x["category_id"] not in classes),
+        *(
+            x | {"is_label": True, "counts": x["category_id"] not in in_doubt or is_seen(x)}
+            for x in labels
+        ),
+        *(
+            x | {"is_label": False, "counts": False}
+            for x in objects
+            if x["category_id"] in in_doubt
+        ),
+    ]
 
 
 def _to_learn(record: dict) -> dict:

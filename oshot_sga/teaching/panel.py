@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +30,7 @@ logger = logging.getLogger(__name__)
 STUDENT = "your detector"
 #: The most pictures that get a second look, that measure a teacher, and that fit its prompts.
 _LOOKED_AT_TWICE, _MEASURED_ON, _FITTED_ON = 64, 64, 192
+_ONE_IN = (_MEASURED_ON + _FITTED_ON) // _MEASURED_ON
 
 
 @dataclass
@@ -55,10 +55,12 @@ class Panel:
     ) -> None:
         """`sources` are labelled data sets, in the student's class numbers."""
         self.student, self.cache, self.classes = student, cache, len(student.class_names)
-        each = (evenly(source, _MEASURED_ON + _FITTED_ON) for source in sources)
-        in_turns = [x for x in chain(*zip_longest(*each)) if x][: _MEASURED_ON + _FITTED_ON]
-        self._measured_on = evenly(in_turns, min(_MEASURED_ON, len(in_turns) // 3))
-        self._fitted_on = [x for x in in_turns if x not in self._measured_on]
+        self._measured_on: list[dict] = []
+        self._fitted_on: list[dict] = []
+        for source in sources:  # each has the same share of both, if it is large enough
+            sample = evenly(source, max((_MEASURED_ON + _FITTED_ON) // len(sources), 2))
+            self._measured_on += sample[1::_ONE_IN]
+            self._fitted_on += [x for place, x in enumerate(sample) if place % _ONE_IN != 1]
 
     def rule(self, teachers: Sequence[NetworkDetector], records: Sequence[dict]) -> Ruling:
         """Decide whom to trust for each class, and label `records`."""

@@ -12,12 +12,17 @@ from oshot_sga.evaluation.scoring import Scorer
 from oshot_sga.teaching.cache import DetectionCache
 from oshot_sga.teaching.panel import predicting
 
+TOO_FEW_TO_JUDGE = "Too few held-out pictures have objects that a trusted detector found."
 _CHECK = "Label fifty or more other pictures, and run the same command with --check on them"
 _BETTER_LABELS = "correct labels.json and give it as --teacher, or add labelled data as --source"
 
 
 def compare(
-    old: NetworkDetector, new: NetworkDetector, reference: Dataset, cache: DetectionCache
+    old: NetworkDetector,
+    new: NetworkDetector,
+    reference: Dataset,
+    cache: DetectionCache,
+    threshold: float,
 ) -> dict[str, Any]:
     """`before_and_after` for the plain detectors, which are what a service runs."""
     scorer = Scorer(reference, old.class_names, old.cfg.DATASETS.SYNONYMS)
@@ -28,7 +33,7 @@ def compare(
         return scorer.match(scorer.detections([to_entries(*x, old.class_names) for x in pictures]))
 
     before, after = judged(old, "Testing the old weights"), judged(new, "Testing the new weights")
-    return before_and_after(scorer, before, after, old.threshold)
+    return before_and_after(scorer, before, after, threshold)
 
 
 def decide(comparison: dict | None, check: str | None, has_teacher: bool) -> dict[str, Any]:
@@ -37,11 +42,7 @@ def decide(comparison: dict | None, check: str | None, has_teacher: bool) -> dic
     Agreement flatters a student, so without real labels only a clear gain is believed.
     """
     if not (comparison and comparison["gain"]["pictures"]):
-        why = (
-            f"{check} has no object of the model's classes."
-            if check
-            else "No teacher could be trusted with enough objects in the held-out pictures."
-        )
+        why = f"{check} has no object of the model's classes." if check else TOO_FEW_TO_JUDGE
         return _ruling("cannot tell", False, why, f"{_CHECK}, or {_BETTER_LABELS}.")
     gain = comparison["gain"]
     verdict, (low, high) = gain["verdict"], gain["interval"]

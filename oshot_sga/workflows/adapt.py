@@ -16,6 +16,7 @@ from oshot_sga.checkpoint import last_checkpoint
 from oshot_sga.config.layers import as_pairs
 from oshot_sga.data import Dataset, check_pictures, load_dataset, match_classes, read_class_names
 from oshot_sga.data.frames import pictures_of
+from oshot_sga.data.holding_out import without_copies
 from oshot_sga.data.training_set import TrainingSet, learnable_records
 from oshot_sga.detectors import NetworkDetector, load_detector
 from oshot_sga.detectors.loading import File, listed
@@ -23,7 +24,7 @@ from oshot_sga.engine.student_trainer import TRAINING_KEYS, StudentTrainer, stud
 from oshot_sga.evaluation.scoring import Scorer, require_labels
 from oshot_sga.teaching import verdict
 from oshot_sga.teaching.cache import DetectionCache
-from oshot_sga.teaching.lesson import GivenLabels, Lesson, prepare_lesson
+from oshot_sga.teaching.lesson import GivenLabels, Lesson, prepare_lesson, warn_of_unknown_classes
 from oshot_sga.teaching.panel import Panel
 from oshot_sga.teaching.staff import is_labelled_data, load_teachers
 from oshot_sga.utils.errors import UserError
@@ -43,7 +44,7 @@ def adapt(
     source: File | Sequence[File] = (),
     check: File | None = None,
     teacher: File | Sequence[File] = (),
-    overlays: Sequence[File] = (),
+    threshold: float | None = None,
     opts: Sequence[Any] = (),
 ) -> dict[str, Any]:
     """Teach a detector new pictures, and keep the result only if it is better.
@@ -51,13 +52,14 @@ def adapt(
     The same call goes on after an interruption. With several workers, every one makes it.
 
     Args:
-        weights, config_file, overlays: the detector, as for `load_detector`.
+        weights, config_file: the detector, as for `load_detector`.
         pictures: files, videos, folders or data sets. No label of theirs is read.
         output: the folder for model_final.pth, labels.json, results.json and index.html.
         classes: a stock model's class names, or a file that has one a line.
         source: labelled data sets to learn from as well.
         check: a labelled data set that decides whether the new weights are kept.
         teacher: detectors, labelled data sets of the same pictures, or "self". By default, OWL-ViT.
+        threshold: the score at which precision and recall are shown; by default the model's own.
         opts: KEY, VALUE, KEY, VALUE... SOLVER.MAX_ITER sets the length.
 
     Returns:
@@ -67,9 +69,12 @@ def adapt(
     pairs = as_pairs(opts).items()
     for_training = [x for pair in pairs if pair[0].startswith(TRAINING_KEYS) for x in pair]
     for_detecting = [x for pair in pairs if not pair[0].startswith(TRAINING_KEYS) for x in pair]
-    student = _load_student(weights, config_file, classes, overlays, for_detecting)
+    student = _load_student(weights, config_file, classes, for_detecting)
     student_config(student, 0, for_training)  # so that no mistake waits for the labelling
     specs, check_name = [str(x) for x in listed(teacher)], str(check) if check else None
+    threshold = student.threshold if threshold is None else threshold
+    if not 0 <= threshold <= 1:
+        raise UserError(f"--threshold is {threshold}; scores run from 0 to 1.")
     cache = DetectionCache(folder.progress / "detections")
 
     with locked(folder.path) if comm.is_main_process() else nullcontext():
@@ -77,20 +82,24 @@ def adapt(
         checked_on = _load_check(check_name, student) if check_name else None
         unseen = {cache.digest(x) for x in checked_on.records} if checked_on else set()
         sources = [_load_source(str(x), student, cache, unseen) for x in listed(source)]
-        teachers = load_teachers(specs, student, config_file)
-        records, root = _load_pictures(listed(pictures), folder, cache, unseen)
+        teachers = load_teachers(specs, student)
+        records, root = _load_pictures(listed(pictures), folder, cache)
+        records = _not_labelled_already(records, checked_on, sources, cache)
         panel = Panel(student, cache, sources)
         given = [GivenLabels(spec, panel, root) for spec in specs if is_labelled_data(spec)]
         comm.synchronize()  # nobody writes to the folder before all have looked at it
         folder.claim()
-        lesson = prepare_lesson(panel, teachers, given, records)
+        only_given = bool(specs) and len(given) == len(specs)
+        lesson = prepare_lesson(panel, teachers, given, records, only_given)
+        if not (checked_on or lesson.can_judge()):
+            logger.warning("%s Only --check can show a gain", verdict.TOO_FEW_TO_JUDGE)
         del teachers  # their memory is the training's
 
         cfg = student_config(student, len(lesson.training), for_training)
         new = _train(cfg, student, lesson, sources, folder, root)
         reference, comparison = checked_on or lesson.reference, None
         if new and reference.records:
-            comparison = verdict.compare(student, new, reference, cache)
+            comparison = verdict.compare(student, new, reference, cache, threshold)
         ruling = verdict.decide(comparison, check_name, lesson.has_teacher)
         results = {
             "adapt_format": FORMAT_VERSION,
@@ -121,13 +130,12 @@ def _load_student(
     weights: File,
     config_file: File | None,
     classes: File | Sequence[str],
-    overlays: Sequence[File],
     opts: Sequence[Any],
 ) -> NetworkDetector:
+    if "MODEL.WEIGHTS" in as_pairs(opts):
+        raise UserError("The weights to adapt are those of --weights. Leave MODEL.WEIGHTS out.")
     names = read_class_names(classes) if isinstance(classes, str | Path) else classes
-    (student,) = load_detector(
-        str(weights), config_file, classes=names, overlays=overlays, opts=opts
-    ).members
+    (student,) = load_detector(str(weights), config_file, classes=names, opts=opts).members
     if not student.class_names:
         raise UserError(f"{weights} has no class names. List them in a file for --classes.")
     if student.repeats_boxes:
@@ -149,7 +157,8 @@ def _load_source(
 ) -> list[dict]:
     require_labels(dataset := load_dataset(spec))
     names, synonyms = student.class_names, student.cfg.DATASETS.SYNONYMS
-    records = _without(learnable_records(dataset, names, synonyms), cache, unseen, spec)
+    records = learnable_records(dataset, names, synonyms)
+    records = _left(records, [x for x in records if cache.digest(x) not in unseen], "--check")
     if not any(record["annotations"] for record in records):
         raise UserError(
             f"{spec} has no box of the model's classes; its own are {', '.join(dataset.classes)}. "
@@ -158,12 +167,13 @@ def _load_source(
     numbers = match_classes(names, dataset.classes, synonyms)
     if lacking := [name for name, number in zip(names, numbers, strict=True) if number is None]:
         logger.info("In %s, these count as background: %s", spec, ", ".join(dict.fromkeys(lacking)))
+    warn_of_unknown_classes(dataset, names, synonyms)
     check_pictures(records)
     return records
 
 
 def _load_pictures(
-    specs: Sequence[File], folder: AdaptFolder, cache: DetectionCache, unseen: set[str]
+    specs: Sequence[File], folder: AdaptFolder, cache: DetectionCache
 ) -> tuple[list[dict], Path]:
     """Their records, and the folder that holds them all."""
     records, skipped = pictures_of([str(spec) for spec in specs], folder.frames)
@@ -171,17 +181,27 @@ def _load_pictures(
         logger.warning("Skipped: %s", message)
     if not records:
         raise UserError("There are no pictures to learn from. Name files, videos or folders.")
-    parents = (os.path.dirname(os.path.abspath(x["file_name"])) for x in records)  # noqa: PTH100, PTH120
-    return _without(records, cache, unseen, "the pictures"), Path(os.path.commonpath(list(parents)))
+    parents = [Path(os.path.abspath(x["file_name"])).parent for x in records]  # noqa: PTH100
+    # Known by their contents, so that a run goes on however the folders are named.
+    distinct = {cache.digest(x): x | {"image_id": cache.digest(x)} for x in records}
+    return list(distinct.values()), Path(os.path.commonpath(parents))
 
 
-def _without(records: list[dict], cache: DetectionCache, unseen: set[str], name: str) -> list[dict]:
-    """What judges the weights is never trained on."""
-    kept = [record for record in records if not (unseen and cache.digest(record) in unseen)]
+def _not_labelled_already(
+    records: list[dict], check: Dataset | None, sources: list[list[dict]], cache: DetectionCache
+) -> list[dict]:
+    """What judges the weights is never trained on, and what is trained on is never held out."""
+    records = _left(records, without_copies(records, check.records if check else ()), "--check")
+    learnt = {cache.digest(record) for record in chain(*sources)}
+    return _left(records, [x for x in records if cache.digest(x) not in learnt], "--source")
+
+
+def _left(records: list[dict], kept: list[dict], option: str) -> list[dict]:
     if not kept:
-        raise UserError(f"All of {name} are in --check, which is never trained on. Give others.")
+        where = Path(records[0]["file_name"]).parent
+        raise UserError(f"All the pictures in {where} are in {option} too. Give each other ones.")
     if len(kept) < len(records):
-        logger.info("Leaving out %d of %s, which are in --check", len(records) - len(kept), name)
+        logger.warning("Leaving out %d pictures that are in %s", len(records) - len(kept), option)
     return kept
 
 

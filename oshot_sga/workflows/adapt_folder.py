@@ -34,13 +34,15 @@ class AdaptFolder:
         self._models_made = self.progress / "models.txt"
 
     def check_replaceable(self) -> None:
-        if Path(self._weights).resolve() in (self.model.resolve(), self.rejected.resolve()):
-            raise UserError(f"{self._weights} would be replaced. Choose another --output.")
+        if Path(self._weights).resolve() in map(
+            Path.resolve, (self.path, self.model, self.rejected)
+        ):
+            raise UserError(f"{self._weights} would be written to. Choose another --output.")
         made = self._models_made.read_text().split() if self._models_made.is_file() else []
         checks = {
             self.model: lambda path: _digest(path) in made,
             self.rejected: lambda path: _digest(path) in made,
-            self.labels: are_untouched_labels,
+            self.labels: lambda path: are_untouched_labels(path, "adapt"),
             self.results: _are_our_results,
             self.page: is_adapt_page,
             self.progress: lambda path: (path / "models.txt").is_file(),
@@ -63,7 +65,8 @@ class AdaptFolder:
             x["name"] for each in lesson.classes if each["labels"] for x in each["labelled_by"]
         )
         pictures = (_as_labels(record, names, root) for record in lesson.training)
-        write_labels(self.labels, pictures, names, None, " and ".join(dict.fromkeys(voters)))
+        labelled_by = " and ".join(dict.fromkeys(voters)) or "nobody"
+        write_labels(self.labels, pictures, names, None, labelled_by, "adapt")
 
     def save_models(self, new: NetworkDetector | None, kept: bool) -> None:
         self._save_model(new if kept else None, self.model)

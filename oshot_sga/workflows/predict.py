@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from oshot_sga.adaptation import AdaptivePredictor
@@ -112,7 +113,7 @@ def _inputs(datasets: list[Dataset], predictor: AdaptivePredictor) -> tuple[list
 def _check_replaceable(output: Path, drawn: Sequence[Input], labels: bool) -> None:
     """A command replaces only what it made itself."""
     checks = [(output / "predictions.json", _are_our_predictions)]
-    checks += [(output / "labels.json", are_untouched_labels)] * labels
+    checks += [(output / "labels.json", partial(are_untouched_labels, command="predict"))] * labels
     checks += [(x.drawing_in(output), is_drawn_video if x.is_video else is_drawing) for x in drawn]
     for path, is_ours in checks:
         if path.exists() and not (path.is_file() and is_ours(path)):
@@ -168,5 +169,7 @@ def _save_labels(
                     yield {"file_name": name} | result["size"], result["entries"]
 
     weights = " and ".join(Path(model.cfg.MODEL.WEIGHTS).name for model in predictor.models)
-    write_labels(output / "labels.json", pictures(), predictor.class_names, threshold, weights)
+    write_labels(
+        output / "labels.json", pictures(), predictor.class_names, threshold, weights, "predict"
+    )
     return base

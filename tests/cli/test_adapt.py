@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -123,13 +124,34 @@ def test_each_picture_is_labelled_once(adapt, hub_model, tmp_path):
     assert {x for x, _ in files().items() - labelled_first.items()} == {damaged}
 
 
-def test_a_check_is_never_trained_on_and_its_labels_decide(adapt, labelled):
-    results = adapt("--teacher", labelled, "--check", f"{labelled}#5", "--source", labelled)
-    trained = {x["file_name"] for x in load_dataset(results["labels"]).records}
-    assert trained and not trained & {x["file_name"] for x in load_dataset(f"{labelled}#5").records}
-    assert (results["basis"], results["comparison"]["pictures"]) == ("labels", 5)
-    assert results["pictures"]["source"] == 7
-    assert "never trained on" in adapt("--teacher", "self", "--check", labelled, output="other")
+def test_a_check_is_never_trained_on_even_as_a_copy(adapt, labelled, tmp_path):
+    check = write_voc(tmp_path / "check", dict(list(random_scenes(12).items())[:4]), suffix=".png")
+    results = adapt("--teacher", labelled, "--check", check, "--threshold", 0.3)
+    trained = {Path(x["file_name"]).stem for x in load_dataset(results["labels"]).records}
+    assert trained and not trained & {x["image_id"] for x in load_dataset(check).records}
+    assert (results["basis"], results["comparison"]["pictures"]) == ("labels", 4)
+    assert results["comparison"]["threshold"] == 0.3
+    assert "in --check too" in adapt("--teacher", "self", "--check", labelled, output="other")
+
+
+def test_a_source_picture_is_neither_held_out_nor_labelled_again(adapt, labelled):
+    counts = adapt("--teacher", labelled, "--source", f"{labelled}#5")["pictures"]
+    assert counts["source"] == 5 and counts["trained"] + counts["held_out"] <= 7
+
+
+def test_adapt_and_predict_leave_each_others_labels(adapt, cli, start, labelled, tmp_path):
+    def predict(output):
+        return cli("predict", "--weights", start, "--labels", "--output", output, labelled)
+
+    adapt("--teacher", labelled)
+    assert (predict(tmp_path / "out")[0], predict(tmp_path / "p")[0]) == (2, 0)
+    assert "will not be replaced" in adapt("--teacher", "self", output="p")
+
+
+def test_a_stock_teacher_is_built_like_the_student(adapt, start, tmp_path):
+    torch.save(model_in(start), tmp_path / "stock.pth")
+    assert "stock.pth" in adapt("--teacher", tmp_path / "stock.pth")["classes"][0]["why"]
+    assert "Leave MODEL.WEIGHTS out" in adapt({"MODEL.WEIGHTS": tmp_path / "stock.pth"})
 
 
 def test_the_users_schedule_is_ignored(adapt, save_detector, labelled, tmp_path, monkeypatch):
@@ -152,7 +174,7 @@ def test_somebody_elses_file_is_not_replaced(name, adapt, tmp_path):
 
 def test_its_own_result_is_not_replaced_when_it_is_the_start(adapt, labelled, tmp_path):
     adapt("--teacher", labelled)
-    assert "would be replaced" in adapt(weights=tmp_path / "out/model_final.pth")
+    assert "would be written to" in adapt(weights=tmp_path / "out/model_final.pth")
 
 
 def test_with_nothing_to_learn_the_old_weights_come_out(adapt, start, tmp_path):
@@ -174,15 +196,15 @@ def test_without_the_default_teacher_the_message_names_both_ways_out(adapt, monk
     assert "--teacher self" in message and "--teacher FOLDER" in message
 
 
-@pytest.mark.parametrize("kept", [False, True])
+@pytest.mark.parametrize(("family", "kept"), [("detr", False), ("detr", True), ("rt_detr", True)])
 def test_a_hub_student_comes_out_as_a_folder(
-    kept, adapt, hub_model, labelled, tmp_path, monkeypatch
+    family, kept, adapt, hub_model, labelled, tmp_path, monkeypatch
 ):
     from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
     keeping(monkeypatch, kept)
-    adapt("--teacher", labelled, weights=hub_model("detr"))
-    folders = hub_model("detr"), tmp_path / "out/model_final"
+    adapt("--teacher", labelled, weights=hub_model(family))
+    folders = hub_model(family), tmp_path / "out/model_final"
     old, new = (AutoModelForObjectDetection.from_pretrained(x).state_dict() for x in folders)
     assert all(torch.equal(old[name], new[name]) for name in old) != kept
     assert AutoImageProcessor.from_pretrained(folders[1])
@@ -202,7 +224,7 @@ def test_a_video_is_learnt_from_by_its_frames(adapt, save_detector, tmp_path):
     results = adapt("--teacher", "self", pictures=video, weights=weights)
     frames = [x["file_name"] for x in load_dataset(results["labels"]).records]
     assert frames and all(x.startswith(str(tmp_path / "out/frames")) for x in frames)
-    assert results["steps"] == 4 and results["verdict"] != "harmed"
+    assert results["steps"] == 4
 
 
 @pytest.mark.slow

@@ -201,6 +201,11 @@ def test_a_lazy_config_detects_as_its_model_does(name, resize, cli, tmp_path):
         load_detector(weights, file, opts=["MODEL.RPN.NMS_THRESH", 0.1])
     assert len(load_detector(weights, file, opts=["TEST.DETECTIONS_PER_IMAGE", 2])(BGR)) == 2
     assert "LazyConfig" in cli("train", "--config-file", file)[2]
+    new, out = write_voc(tmp_path / "new", random_scenes(3)), tmp_path / "out"
+    adapt(weights, new, out, config_file=file, teacher=new, opts=["SOLVER.MAX_ITER", 1])
+    model.load_state_dict(read_checkpoint(out / "model_rejected.pth")["model"])
+    sizes = read_checkpoint(out / "progress/model_final.pth")["config"]["INPUT.MIN_SIZE_TRAIN"]
+    assert min(sizes) <= min(image.shape[1:]) <= max(sizes)
 
 
 @pytest.mark.parametrize(

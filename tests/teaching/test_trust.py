@@ -69,7 +69,7 @@ def test_only_a_strong_detector_gets_a_vote(own, teacher, votes, seed):
     ("teacher", "reason"),
     [
         ({"recall": 0}, "finds none"),
-        ({"at": ELSEWHERE[:2]}, "means something else"),
+        ({"at": ELSEWHERE[:2]}, "mean something else"),
         ({"recall": 0, "guesses": 1}, "when it looks again"),
     ],
 )

@@ -44,7 +44,7 @@ $(ENV)/.built-$(BUILD): environment.yml
 # tidecv, the tests' oracle, asks for opencv-python, which needs libGL. It gets the headless build.
 # PyAV's own wheel brings FFmpeg with it, without the many packages of conda-forge's.
 $(ENV)/.installed: $(ENV)/.built-$(BUILD) setup.py
-	$(PYTHON) -m pip install av appdirs opencv-python-headless pandas seaborn types-PyYAML \
-		types-tabulate
+	$(PYTHON) -m pip install av appdirs opencv-python-headless pandas seaborn tensorboard \
+		types-PyYAML types-tabulate
 	$(PYTHON) -m pip install --no-deps --no-build-isolation tidecv==1.0.1 --editable .
 	touch $@

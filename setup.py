@@ -43,6 +43,7 @@ setup(
         "safetensors>=0.4.3",
         "scipy>=1.11",
         "tabulate>=0.9",
+        "tensorboard>=2.13",
         "timm>=1.0.3",
         "tqdm>=4.60",
         "transformers>=5",

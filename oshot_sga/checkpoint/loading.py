@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 #: The heads that find more than a box.
 EXTRA_HEADS = ("roi_heads.mask_head.", "roi_heads.keypoint_head.")
 #: Branches that a detector works without.
-_BRANCHES = ("rotation_head.", "aligner.", *EXTRA_HEADS)
+_BRANCHES = ("rotation_head.", "aligner.", "training_branch.", *EXTRA_HEADS)
 #: What published files hold beyond a model's weights.
 _LEFTOVERS = ("fc1000.", "stem.fc.", "stem.conv1.bias", "cell_anchors", "pixel_", "num_batches")
 #: The parts of a detector that backbone weights must fill.

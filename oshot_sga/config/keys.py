@@ -40,6 +40,9 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     # Start from a detector of other classes, and learn its last layers afresh.
     cfg.MODEL.NEW_CLASSES = False
 
+    # Any keys below it are accepted, for a meta-architecture of your own.
+    cfg.MODEL.OPTIONS = CfgNode(new_allowed=True)
+
     cfg.MODEL.ROTATION = CfgNode()
     # `res5` (its own copy of that stage), `linear`, or `auto`: res5 on C4, else linear.
     cfg.MODEL.ROTATION.HEAD = "auto"
@@ -110,6 +113,9 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
 
     # `sgd`, `adamw`, or `relative_adamw`: each tensor's rate is BASE_LR times its root mean square.
     cfg.SOLVER.OPTIMIZER = "sgd"
+    # The most pictures that a worker takes at once; a larger share of the batch is accumulated
+    # over several passes. 0: all.
+    cfg.SOLVER.IMS_PER_PASS = 0
     # The time constant of a moving average of the weights, as a fraction of SOLVER.MAX_ITER.
     # The average is what gets evaluated, and becomes the final model. 0: none.
     cfg.SOLVER.AVERAGE_SPAN = 0.0

@@ -63,7 +63,7 @@ def merge_layers(
             values.pop("MODEL.WEIGHTS", None)  # an overlay never replaces a checkpoint
         new_keys = sorted(map(str, values.keys() - flatten(cfg).keys()))
         merge(cfg, values, str(name), new_keys=may_have_own_keys(values))
-        if new_keys := [key for key in new_keys if not key.startswith("TEST.ADAPT.")]:
+        if new_keys := [key for key in new_keys if ".OPTIONS." not in key]:
             _log_new_keys(str(name), new_keys)
         layers.overlaid |= values.keys() if place else set()
         layers.shipped -= values.keys()

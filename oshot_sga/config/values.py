@@ -55,8 +55,8 @@ def merge(cfg: CfgNode, values: dict, source: str, *, new_keys: bool = False) ->
 
 
 def _may_add(key: str, known: dict, new_keys: bool) -> bool:
-    if key.startswith(("TEST.ADAPT.", "SELF_TRAINING.", "SGA.", "META.")):  # nobody else's
-        return key.rpartition(".")[0] == "TEST.ADAPT.OPTIONS"
+    if key.startswith(("TEST.ADAPT.", "SELF_TRAINING.", "SGA.", "META.", "MODEL.OPTIONS.")):
+        return key.rpartition(".")[0] in ("TEST.ADAPT.OPTIONS", "MODEL.OPTIONS")  # nobody else's
     return new_keys and not any(k.startswith(f"{key}.") or key.startswith(f"{k}.") for k in known)
 
 

@@ -85,7 +85,8 @@ def aligns(cfg: CfgNode) -> bool:
 
 
 def uses_target(cfg: CfgNode) -> bool:
-    return cfg.SELF_TRAINING.ENABLED or aligns(cfg)
+    asks = getattr(META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE), "uses_target", False)
+    return cfg.SELF_TRAINING.ENABLED or aligns(cfg) or asks
 
 
 def _union(datasets: Sequence[Dataset], synonyms: Sequence[Sequence[str]]) -> list[str]:

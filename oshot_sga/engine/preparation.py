@@ -58,7 +58,8 @@ def _check_method(cfg: CfgNode) -> None:
     if not issubclass(META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE), CrossDomainRCNN):
         raise UserError(
             f"MODEL.META_ARCHITECTURE is {cfg.MODEL.META_ARCHITECTURE}. This trainer takes "
-            "CrossDomainRCNN (a plain detector), RotationRCNN, SGARCNN or RotationSGARCNN."
+            "CrossDomainRCNN (a plain detector), RotationRCNN, SGARCNN, RotationSGARCNN, or a "
+            "subclass of one."
         )
     if cfg.MODEL.LOAD_PROPOSALS:
         raise UserError("Training takes no precomputed proposals. Turn MODEL.LOAD_PROPOSALS off.")

@@ -22,7 +22,7 @@ class ProgressiveSamplingHook(HookBase):
     """Eq. 7 of SGA, for any trainer. Register it last.
 
     It replaces each pair above the threshold with a spare one before the model sees the batch,
-    so a rejection is no iteration, and every worker runs exactly one forward a step.
+    so a rejection is no iteration, and every worker runs as many forwards as the others.
     """
 
     @configurable
@@ -49,6 +49,7 @@ class ProgressiveSamplingHook(HookBase):
         self._spares_used = [0] * comm.get_world_size()
         self._pre_epoch: dict = {}
         self._drawn: list[float] = []  # on this worker, in this step
+        self._pairs = 0  # that it trains on in this step
 
     @classmethod
     def from_config(
@@ -103,7 +104,7 @@ class ProgressiveSamplingHook(HookBase):
     def _gate(self, model: CrossDomainRCNN, args: tuple[list[dict]]) -> tuple[list[dict]] | None:
         if not model.training:
             return None
-        self._pairs = len(args[0])
+        self._pairs += len(args[0])
         return ([self._accept(unwrapped(model), pair) for pair in args[0]],)
 
     def _accept(self, model: CrossDomainRCNN, first: dict) -> dict:
@@ -123,10 +124,11 @@ class ProgressiveSamplingHook(HookBase):
     def _share_draws(self) -> tuple[int, int]:
         """Make every worker's draws known to all, and count those drawn and those trained on."""
         draws, self._drawn = comm.all_gather(self._drawn), []
+        pairs, self._pairs = self._pairs, 0
         for rank, values in enumerate(draws):
-            self._spares_used[rank] += len(values) - self._pairs
+            self._spares_used[rank] += len(values) - pairs
             self.history += values
-        return sum(map(len, draws)), self._pairs * len(draws)
+        return sum(map(len, draws)), pairs * len(draws)
 
     def _end_epoch(self) -> None:
         self.threshold, self.history = statistics.median(self.history), []

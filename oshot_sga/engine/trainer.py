@@ -3,18 +3,19 @@
 import json
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import TrainerBase, create_ddp_model, hooks
+from detectron2.engine import TrainerBase, create_ddp_model, default_writers, hooks
 from detectron2.modeling import build_model
 from detectron2.solver import build_lr_scheduler
 from detectron2.utils import comm
-from detectron2.utils.events import CommonMetricPrinter, EventStorage, EventWriter, JSONWriter
+from detectron2.utils.events import EventStorage, EventWriter
 
 from oshot_sga.adaptation import AdaptiveDetector
 from oshot_sga.checkpoint import Checkpoint, last_checkpoint, load_weights, save_checkpoint
@@ -105,7 +106,7 @@ class Trainer(TrainerBase):
         return build_model(boxes_only)
 
     def build_writers(self) -> list[EventWriter]:
-        return [CommonMetricPrinter(self.max_iter), JSONWriter(self.output_dir / "metrics.json")]
+        return default_writers(str(self.output_dir), self.max_iter)
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Go on from OUTPUT_DIR's last checkpoint if asked to and able, or else start the run."""
@@ -224,14 +225,13 @@ class Trainer(TrainerBase):
         data_time = time.perf_counter() - start
         seed = derive_seed(self.cfg.SEED, "step", self.steps_taken, comm.get_rank())
         self.optimizer.zero_grad()
+        size = self.cfg.SOLVER.IMS_PER_PASS or len(batch)
+        losses: dict = defaultdict(float)
         with seeded(seed, self.detector.device):
-            with self.detector.register_forward_pre_hook(self._note_pictures):
-                self._note_pictures(self.detector, (batch,))
-                losses = self.model(batch)
-            finite = torch.stack(list(losses.values())).isfinite().tolist()
-            if bad := [name for name, ok in zip(losses, finite, strict=True) if not ok]:
-                raise FloatingPointError(f"{', '.join(bad)} is not finite.")
-            sum(losses.values()).backward()
+            for first in range(0, len(batch), size):
+                part, is_last = batch[first : first + size], first + size >= len(batch)
+                for name, loss in self._run_pass(part, len(part) / len(batch), is_last).items():
+                    losses[name] += loss
         compat.after_backward(self)
         if isinstance(self.detector, CrossDomainRCNN) and self.detector.rotation_head_rests(batch):
             self.detector.rotation_head.zero_grad()  # or DDP's zeros would let momentum move it
@@ -239,6 +239,19 @@ class Trainer(TrainerBase):
         self.steps_taken += 1
         compat.write_metrics(losses, data_time, self.iter)
         self.storage.put_scalar("time", time.perf_counter() - start)
+
+    def _run_pass(self, part: list[dict], share: float, is_last: bool) -> dict[str, torch.Tensor]:
+        """Add a part's `share` to the batch's gradient, and return that share of its losses."""
+        # Workers exchange gradients only once they are whole.
+        exchanging = nullcontext if is_last else getattr(self.model, "no_sync", nullcontext)
+        with exchanging(), self.detector.register_forward_pre_hook(self._note_pictures):
+            self._note_pictures(self.detector, (part,))
+            losses = {name: share * loss for name, loss in self.model(part).items()}
+            finite = torch.stack(list(losses.values())).isfinite().tolist()
+            if bad := [name for name, ok in zip(losses, finite, strict=True) if not ok]:
+                raise FloatingPointError(f"{', '.join(bad)} is not finite.")
+            sum(losses.values()).backward()
+        return {name: loss.detach() for name, loss in losses.items()}
 
     def _open_loader(self) -> Batches:
         if self.build_train_loader is not build_train_loader:  # overridden, as in DefaultTrainer

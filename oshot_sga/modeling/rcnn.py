@@ -42,6 +42,8 @@ class CrossDomainRCNN(GeneralizedRCNN):
     """
 
     needs: tuple[str, ...] = ()
+    #: Set by a subclass that wants the pictures of DATASETS.TARGET for losses of its own.
+    uses_target = False
 
     @configurable
     def __init__(
@@ -111,7 +113,10 @@ class CrossDomainRCNN(GeneralizedRCNN):
         features, sizes = features or self.extract(batched_inputs), _sizes_of(batched_inputs)
         labels = [x["instances"].to(self.device) for x in batched_inputs]
         proposals, proposal_losses = self.proposal_generator(sizes, features, labels)
-        return self.roi_heads(sizes, features, proposals, labels)[1] | proposal_losses
+        losses = self.roi_heads(sizes, features, proposals, labels)[1]
+        if self.vis_period > 0 and get_event_storage().iter % self.vis_period == 0:
+            self.visualize_training(batched_inputs, proposals)
+        return losses | proposal_losses
 
     def rotation_losses(
         self, image: Tensor, boxes: Tensor, quarters: int, generator: torch.Generator | None = None

@@ -77,10 +77,8 @@ class GivenLabels:
 
 
 def warn_of_unknown_classes(dataset: Dataset, names: Sequence[str], synonyms: Synonyms) -> None:
-    numbers, counts = (
-        match_classes(dataset.classes, names, synonyms),
-        _counts(dataset.records, len(dataset.classes)),
-    )
+    numbers = match_classes(dataset.classes, names, synonyms)
+    counts = _counts(dataset.records, len(dataset.classes))
     classes = zip(dataset.classes, numbers, counts, strict=True)
     if unknown := [name for name, number, count in classes if count and number is None]:
         logger.warning(

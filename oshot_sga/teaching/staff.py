@@ -62,10 +62,8 @@ def _load(weights: str, student: NetworkDetector) -> NetworkDetector:
 def _like_student(weights: str, student: NetworkDetector) -> NetworkDetector:
     teacher, checkpoint = copy.copy(student), Checkpoint.read(weights)
     teacher.cfg, teacher.network = student.cfg.clone(), copy.deepcopy(student.network)
-    teacher.cfg.MODEL.WEIGHTS, teacher.digest = (
-        weights,
-        digest_of(student.digest, checkpoint.digest),
-    )
+    teacher.cfg.MODEL.WEIGHTS = weights
+    teacher.digest = digest_of(student.digest, checkpoint.digest)
     try:
         load_weights(teacher.network, checkpoint)
     except UserError as error:

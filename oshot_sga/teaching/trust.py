@@ -105,7 +105,6 @@ def _objections(teacher: Opinion, own: Opinion) -> list[str]:
         "fails on this class in the labelled pictures": measured & (source.values < _KNOWS),
         "finds none": theirs == 0,
         "finds other things when it looks again": teacher.steadiness < _STEADY,
-        "misses what your detector is sure of, and may mean something else": means_other
-        & ~measured,
+        "misses your detector's boxes, and may mean something else": means_other & ~measured,
     }
     return np.select(list(reasons.values()), list(reasons), "").tolist()

@@ -27,7 +27,10 @@ class Views(Adaptation):
         else:
             views += [_detect_in_view(image, plain, x) for x in scales[1:]]
         min_score, max_detections, nms_iou = self.model.limits
-        objects, scores = cluster(views, nms_iou or SAME_OBJECT_IOU, keep_first=True)
+        # A model without NMS, such as DETR, has loose repeats that would drag a mean box off.
+        objects, scores = cluster(
+            views, nms_iou or SAME_OBJECT_IOU, keep_first=True, average=nms_iou is not None
+        )
         best_two = scores.topk(min(len(views), 2), dim=0).values
         objects.scores = torch.maximum(scores[0], best_two.mean(0))
         return best_first(objects, min_score, max_detections)

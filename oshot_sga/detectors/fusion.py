@@ -31,10 +31,13 @@ class Clusters(NamedTuple):
     scores: Tensor
 
 
-def cluster(opinions: Sequence[Instances], min_iou: float, keep_first: bool = False) -> Clusters:
+def cluster(
+    opinions: Sequence[Instances], min_iou: float, keep_first: bool = False, average: bool = True
+) -> Clusters:
     """Group the overlapping boxes of each class. All `opinions` are in one frame.
 
-    With `keep_first`, each box of the first opinion stays an object of its own.
+    With `keep_first`, each box of the first opinion stays an object of its own. Without `average`,
+    an object's box too is that of the first opinion that found it.
     """
     fields = set.intersection(*(set(each.get_fields()) for each in opinions))
     size = opinions[0].image_size
@@ -51,9 +54,9 @@ def cluster(opinions: Sequence[Instances], min_iou: float, keep_first: bool = Fa
     votes = _votes(found, min_iou, counts[0] if keep_first else 0)
     earliness = torch.arange(len(opinions), 0, -1).repeat_interleave(torch.tensor(counts))
     objects = found[((votes > 0) * (earliness.to(votes)[:, None] + votes / 2)).argmax(0)]
-    objects.pred_boxes = Boxes(
-        (votes[..., None] * found.pred_boxes.tensor[:, None]).sum(0) / votes.sum(0)[:, None]
-    )
+    if average:
+        weighted = votes[..., None] * found.pred_boxes.tensor[:, None]
+        objects.pred_boxes = Boxes(weighted.sum(0) / votes.sum(0)[:, None])
     best = [own.amax(0) if len(own) else own.sum(0) for own in votes.split(counts)]
     return Clusters(objects, torch.stack(best))
 

@@ -105,6 +105,15 @@ def test_auto_keeps_the_best_of_an_open_vocabulary_models_repeats(hub_model):
     assert kept.scores[0] == detector.detect_rgb(RGB).scores[0]
 
 
+def test_views_leave_the_boxes_of_a_model_without_nms_where_they_are(hub_model):
+    detector = load_detector(hub_model("detr"))
+    plain, fused = (
+        detector.detect_rgb(RGB),
+        AdaptivePredictor(detector).detect_rgb(RGB)["instances"],
+    )
+    assert pairwise_iou(plain.pred_boxes, fused.pred_boxes).amax(1).min() > 0.999
+
+
 def test_statistics_finds_the_norms_of_another_library(hub_model):
     detector = load_detector(hub_model("detr"), opts=["TEST.ADAPT.METHOD", "statistics"])
     with pytest.raises(UserError, match="hold no statistics"):

@@ -13,7 +13,6 @@ from oshot_sga.checkpoint.hub import hub_folder, is_hub_detector
 from oshot_sga.data.parsing import read_json
 from oshot_sga.detectors import NetworkDetector
 from oshot_sga.evaluation.boxes import to_xywh
-from oshot_sga.evaluation.report.adapt_page import is_adapt_page, write_adapt_page
 from oshot_sga.teaching.labels import are_untouched_labels, write_labels
 from oshot_sga.teaching.lesson import Lesson
 from oshot_sga.utils.errors import UserError
@@ -34,6 +33,8 @@ class AdaptFolder:
         self._models_made = self.progress / "models.txt"
 
     def check_replaceable(self) -> None:
+        from oshot_sga.evaluation.report.adapt_page import is_adapt_page  # slow to import
+
         if Path(self._weights).resolve() in map(
             Path.resolve, (self.path, self.model, self.rejected)
         ):
@@ -76,6 +77,8 @@ class AdaptFolder:
             _remove(self.rejected)
 
     def save_results(self, results: dict) -> None:
+        from oshot_sga.evaluation.report.adapt_page import write_adapt_page
+
         write_adapt_page(results, self.page)
         with atomic_write(self.results) as file:
             file.write(json.dumps(results, indent=1, allow_nan=False).encode())

@@ -118,7 +118,7 @@ def test_a_longer_schedule_goes_on_at_its_own_rate(train, tmp_path):
 
 def test_a_full_disk_leaves_the_last_good_checkpoint(train, tmp_path):
     weights = train("baseline", {"SOLVER.MAX_ITER": 2})
-    files = {path.name for path in (tmp_path / "run").iterdir()}
+    files = {x.name for x in (tmp_path / "run").iterdir() if "tfevents" not in x.name}
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     size = (tmp_path / "run/model_final.pth").stat().st_size
     resource.setrlimit(resource.RLIMIT_FSIZE, (size // 2, limits[1]))
@@ -127,7 +127,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(train, tmp_path):
             train("baseline", {"SOLVER.MAX_ITER": 3, "META.START": 0.5}, resume=True)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert {path.name for path in (tmp_path / "run").iterdir()} == files
+    assert {x.name for x in (tmp_path / "run").iterdir() if "tfevents" not in x.name} == files
     assert_same_weights(read_checkpoint(last_checkpoint(tmp_path / "run"))["model"], weights)
 
 

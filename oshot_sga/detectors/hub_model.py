@@ -1,6 +1,7 @@
 """Hugging Face's detectors, through `transformers`' Auto classes and their own processors."""
 
 import logging
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -30,12 +31,15 @@ _GROUNDING_DINO = {"grounding-dino": 0.25, "mm-grounding-dino": 0.25}
 _MEASURED_IN_BF16 = ("detr", "owlvit")
 #: DETR's last layers, for which bf16 is too coarse.
 _HEADS = ("bbox_predictor", "class_labels_classifier")
+#: A ResNet's stem and first stage, in timm's and in transformers' names. DETR leaves them frozen.
+_FIRST_STAGES = re.compile(r"backbone\.model\.(conv1|layer1|embedder|encoder\.stages\.0)$")
 
 
 class HubDetector(NetworkDetector):
     """A detector with a fixed set of classes, such as DETR."""
 
     network: Any
+    max_gradient_norm = 0.1  # as DETR and its kin were trained
 
     def __init__(
         self, cfg: CfgNode, network: Any, class_names: Sequence[str], processor: Any
@@ -50,6 +54,8 @@ class HubDetector(NetworkDetector):
         for name, layer in network.named_modules():
             if name.startswith(_HEADS) and type(layer) is nn.Linear:
                 layer.__class__ = FullPrecisionLinear
+            elif _FIRST_STAGES.search(name):
+                layer.requires_grad_(False)
 
     def prepare(self, picture: np.ndarray) -> Tensor:
         image = torch.from_numpy(picture.transpose(2, 0, 1).copy())

@@ -39,11 +39,13 @@ class NetworkDetector(Detector):
         digest: changes when the files that it was loaded from do.
         provenance: how its weights came about, by which a report tells experiments apart.
         channel_order: of a prepared image.
+        max_gradient_norm: what its gradient must be clipped to in training, if anything.
         takes_any_size: false if every picture is squeezed to one size, whatever it had.
         repeats_boxes: whether it finds one object several times and leaves it at that.
     """
 
     channel_order = "RGB"
+    max_gradient_norm: float | None = None
     takes_any_size = True
     repeats_boxes = False
     tolerates_bf16 = False

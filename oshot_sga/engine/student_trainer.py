@@ -1,5 +1,6 @@
 """The trainer, set up to teach any detector from pictures that a panel has labelled."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.engine import DefaultTrainer
 from detectron2.utils import comm
 from detectron2.utils.events import EventWriter, JSONWriter
+from torch.nn.utils import clip_grad_norm_
 
 from oshot_sga.checkpoint import last_checkpoint
 from oshot_sga.config.checks import check_config
@@ -33,6 +35,8 @@ TRAINING_KEYS = (
 )
 #: The steps that a folder of a few hundred pictures gets, within so many passes over it.
 _USUAL_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 1200, 3, 6, 300
+#: Each layer's step adds to the change of the output, so a deeper network takes smaller ones.
+_LAYERS_AT_FULL_RATE = 32
 _SCALES = (0.8, 0.9, 1.0, 1.1)  # of the size that the detector is used at
 
 
@@ -47,6 +51,8 @@ def student_config(detector: NetworkDetector, pictures: int, opts: Sequence[Any]
     cfg.SOLVER.MAX_ITER = max(
         min(_USUAL_STEPS, _MOST_EPOCHS * pictures), _FEWEST_EPOCHS * pictures, _FEWEST_STEPS
     )
+    layers = sum(x.requires_grad and x.dim() > 1 for x in detector.parameters())
+    cfg.SOLVER.BASE_LR *= _LAYERS_AT_FULL_RATE / max(layers, _LAYERS_AT_FULL_RATE)
     given = as_pairs(opts)
     if not given.keys() & {"SOLVER.IMS_PER_BATCH", "SOLVER.MAX_ITER"}:
         rate = cfg.SOLVER.BASE_LR * comm.get_world_size() ** 0.5  # as suits Adam
@@ -69,6 +75,8 @@ class StudentTrainer(Trainer):
     def __init__(self, cfg: CfgNode, data: TrainingSet, start: NetworkDetector) -> None:
         self._data, self._start = data, start
         super().__init__(cfg)
+        if start.max_gradient_norm:
+            self.optimizer.register_step_pre_hook(self._clip_gradient)
         self._fingerprints = {  # named for the message that says what has changed
             "weights": start.digest,
             "steps": str(cfg.SOLVER.MAX_ITER),
@@ -91,6 +99,10 @@ class StudentTrainer(Trainer):
     def build_writers(self) -> list[EventWriter]:
         bar = ProgressBar("Teaching", self.start_iter, self.max_iter)
         return [bar, JSONWriter(self.output_dir / "metrics.json")]
+
+    def _clip_gradient(self, *_: object) -> None:
+        """As a whole: SOLVER.CLIP_GRADIENTS clips each tensor apart."""
+        clip_grad_norm_(self.detector.parameters(), self._start.max_gradient_norm or math.inf)
 
     def _save(self, name: str) -> None:
         super()._save(name)

@@ -8,7 +8,7 @@ import torch
 
 import oshot_sga
 from oshot_sga.data import load_dataset
-from oshot_sga.engine.student_trainer import StudentTrainer
+from oshot_sga.engine.student_trainer import StudentTrainer, student_config
 from oshot_sga.teaching import verdict
 from tests.processes import ROOT
 from tests.tiny import as_words, assert_same_weights, read_checkpoint
@@ -236,3 +236,17 @@ def test_two_workers_share_the_labelling_and_the_training(start, labelled, tmp_p
     assert json.loads(done.stdout)["steps"] == 4
     saved = read_checkpoint(tmp_path / "out/progress/model_final.pth")["config"]
     assert saved["SOLVER.IMS_PER_BATCH"] == 2
+
+
+def test_a_deep_student_takes_smaller_steps_and_detr_keeps_its_first_stage(
+    save_detector, hub_model
+):
+    def rate(**resnet):
+        settings = {f"MODEL.RESNETS.{key}": value for key, value in resnet.items()}
+        detector = oshot_sga.load_detector(save_detector("baseline", settings))
+        return student_config(detector, 100, ()).SOLVER.BASE_LR
+
+    assert rate(DEPTH=18, RES2_OUT_CHANNELS=64) == 0.002 > rate(DEPTH=50) > 2 * rate(DEPTH=101)
+    backbone = oshot_sga.load_detector(hub_model("detr")).backbone
+    first, *_, last = backbone.parameters()
+    assert last.requires_grad and not first.requires_grad

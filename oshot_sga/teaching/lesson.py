@@ -111,8 +111,7 @@ def prepare_lesson(
     ruling = panel.rule(detectors, training + held_out)
     taught = ruling.votes[1:].any(0)
     student = ruling.opinions[0]
-    is_trusted = student.steadiness >= _TRUSTED_ALONE
-    decides = taught | is_trusted
+    decides = taught | (student.steadiness >= _TRUSTED_ALONE)
 
     labelled = []
     pictures = zip(training + held_out, ruling.annotations, student.found, strict=True)
@@ -123,7 +122,7 @@ def prepare_lesson(
         for each in given:
             if (labels := each.annotations.get(digest(record))) is not None:
                 # A model's labels have earned no trust by being in a file.
-                in_doubt = {x for x in each.classes if each.by_a_model and is_trusted[x]}
+                in_doubt = each.classes if each.by_a_model else set()
                 objects = _overruled(objects, labels, each.classes, in_doubt, seen)
         labelled.append(record | {"annotations": objects})
 

@@ -41,10 +41,10 @@ def train_and_record(cfg, folder):
             if "encoded" not in pair and "target" in pair and cfg.SGA.SAMPLING and rank == 0:
                 pair["target"]["image"] = pair["image"]
 
-    def keep_batch(_, args):
-        record.setdefault(
-            "batch", [{k: v for k, v in x.items() if k != "encoded"} for x in args[0]]
-        )
+    def keep_batch(module, args):
+        if module.training:  # the teacher is a copy, with this hook too
+            batch = [{k: v for k, v in x.items() if k != "encoded"} for x in args[0]]
+            record.setdefault("batch", batch)
 
     def keep_gradients(*_):
         named = {n: p.grad.clone() for n, p in model.named_parameters() if p.grad is not None}

@@ -18,21 +18,21 @@ def root(tmp_path_factory):
     return tmp_path_factory.mktemp("scenes")
 
 
-def trained(root, name, shifted):
+def trained(root, name, shifted, *settings):
     scenes = write_scenes(root / name, 200, seed=0, shifted=shifted)
     opts = ["DATASETS.TRAIN", [scenes], "DATASETS.TEST", [], "OUTPUT_DIR", root / name]
-    Trainer(load_config("baseline", ["sizes/cpu", "sizes/demo"], opts)).train()
+    Trainer(load_config("baseline", ["sizes/cpu", "sizes/demo"], [*opts, *settings])).train()
     return root / name / "model_final.pth"
 
 
 @pytest.fixture(scope="module")
 def weak(root):
-    return trained(root, "clear", shifted=False)
+    return trained(root, "clear", False, "SOLVER.MAX_ITER", 100)
 
 
 @pytest.fixture(scope="module")
 def strong(root):
-    return trained(root, "hazy", shifted=True)
+    return trained(root, "hazy", True)
 
 
 @pytest.fixture(scope="module")

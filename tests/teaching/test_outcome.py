@@ -57,7 +57,7 @@ def true_ap50(root):
 def test_a_better_teacher_raises_ap_and_the_agreement_says_so(
     weak, strong, folder, true_ap50, tmp_path
 ):
-    results = adapt(weak, folder, tmp_path, teacher=strong, opts=SHORT)
+    results = adapt(weak, folder, tmp_path, teacher=strong, opts=["SOLVER.MAX_ITER", 700])
     assert (results["verdict"], results["basis"]) == ("helped", "agreement")
     assert true_ap50(results["model"]) > true_ap50(weak) + 10
 

@@ -13,13 +13,10 @@ from PIL import Image
 from tqdm import tqdm
 
 from oshot_sga.data.catalog import list_dataset
-from oshot_sga.data.holding_out import hold_out
 from oshot_sga.data.pictures import broken_pictures, read_frame
 from oshot_sga.data.video import Video, is_video
 from oshot_sga.utils.errors import UserError
 from oshot_sga.utils.files import atomic_write, file_digest
-
-__all__ = ["distinct_inputs", "hold_out", "pictures_of", "save_sample"]
 
 _PER_SECOND = 2
 _ENOUGH, _MOST = 200, 3000  # frames of one video

@@ -121,9 +121,7 @@ def prepare_lesson(
         ]
         for each in given:
             if (labels := each.annotations.get(digest(record))) is not None:
-                # A model's labels have earned no trust by being in a file.
-                in_doubt = each.classes if each.by_a_model else set()
-                objects = _overruled(objects, labels, each.classes, in_doubt, seen)
+                objects = _overruled(objects, labels, each, seen)
         labelled.append(record | {"annotations": objects})
 
     has_teacher = bool(taught.any() or given)
@@ -140,28 +138,26 @@ def prepare_lesson(
 
 
 def _overruled(
-    objects: list[dict], labels: list[dict], classes: set, in_doubt: set, seen: Instances
+    objects: list[dict], labels: list[dict], given: GivenLabels, seen: Instances
 ) -> list[dict]:
-    """A picture's objects with given `labels` in place of those of `classes`.
+    """A picture's objects with `given`'s `labels` in place of those of its classes.
 
-    In a class that is `in_doubt`, only what the student has `seen` too counts for the verdict.
+    A model's labels have earned no trust by being in a file, so of those only what the student
+    has `seen` too counts for the verdict, and the boxes that they replace stay in dispute.
     """
 
     def is_seen(label: dict) -> bool:
         own = seen.pred_boxes[seen.pred_classes == label["category_id"]]
         return bool((pairwise_iou(own, Boxes([label["bbox"]])) > SAME_OBJECT_IOU).any())
 
+    others = [x for x in objects if x["category_id"] not in given.classes]
+    if not given.by_a_model:
+        return others + [x | {"is_label": True, "counts": True} for x in labels]
+    replaced = [x for x in objects if x["category_id"] in given.classes]
     return [
-        *(x for x in objects if x["category_id"] not in classes),
-        *(
-            x | {"is_label": True, "counts": x["category_id"] not in in_doubt or is_seen(x)}
-            for x in labels
-        ),
-        *(
-            x | {"is_label": False, "counts": False}
-            for x in objects
-            if x["category_id"] in in_doubt
-        ),
+        *others,
+        *(x | {"is_label": True, "counts": is_seen(x)} for x in labels),
+        *(x | {"is_label": False, "counts": False} for x in replaced),
     ]
 
 

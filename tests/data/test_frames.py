@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 from oshot_sga.data import frames, read_picture
-from oshot_sga.data.frames import hold_out, pictures_of
+from oshot_sga.data.frames import pictures_of
+from oshot_sga.data.holding_out import hold_out
 from tests.trees import write_picture, write_text
 from tests.videos import cut_short, moving_square, write_video
 

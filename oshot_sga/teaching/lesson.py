@@ -22,8 +22,9 @@ from oshot_sga.utils.errors import UserError
 logger = logging.getLogger(__name__)
 
 _HELD_OUT_SHARE, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.15, 12, 200
-#: A class with fewer held-out objects would sway the mean over the classes by chance.
-_FEWEST_OBJECTS = 5
+#: A class with few held-out objects would sway the mean over the classes by chance. It needs this
+#: share of the commonest class's objects, kept between these numbers.
+_RARE_SHARE, _RARE_OBJECTS = 0.1, (5, 20)
 #: The steadiness from which the student's own labels are good enough to judge by.
 _TRUSTED_ALONE = 65
 
@@ -169,7 +170,8 @@ def _to_learn(record: dict) -> dict:
 
 def _to_judge_by(records: list[dict], names: list[str]) -> Dataset:
     counted = [{"annotations": [x for x in y["annotations"] if x["counts"]]} for y in records]
-    is_common = _counts(counted, len(names)) >= _FEWEST_OBJECTS
+    counts = _counts(counted, len(names))
+    is_common = counts >= np.clip(_RARE_SHARE * counts.max(), *_RARE_OBJECTS)
     for x in (x for record in records for x in record["annotations"]):
         x["iscrowd"] = x["difficult"] = int(not (x["counts"] and is_common[x["category_id"]]))
     return Dataset("the held-out pictures", records, names, labelled=True)

@@ -18,7 +18,8 @@ def vote(opinions: Sequence[Opinion], votes: np.ndarray, picture: int) -> list[d
     """The annotations of one picture. The first of `opinions` is the student's own.
 
     Besides Detectron2's fields, each has `is_label`, and `undisputed`: whether it is a label that
-    the student, where it has a vote, saw at least faintly before it was taught.
+    the verdict may count. Where the student has a vote, that takes a label that it saw at least
+    faintly before it was taught, or one of which a steadier teacher is sure.
     """
     ballots = [_ballot(x, picture, own) for x, own in zip(opinions, votes, strict=True)]
     objects, scores = cluster(ballots, SAME_OBJECT_IOU)
@@ -30,7 +31,10 @@ def vote(opinions: Sequence[Opinion], votes: np.ndarray, picture: int) -> list[d
     alone = ~weights[1:].any(0)
     overlap = pairwise_iou(objects.pred_boxes, objects.pred_boxes[is_label & ~alone])
     is_label &= ~(alone & (overlap > SAME_OBJECT_IOU).any(1))
-    undisputed = is_label & ((weights[0] == 0) | (scores[0] > 0))
+    steadiness = torch.from_numpy(np.array([x.steadiness for x in opinions]))
+    steadier = (steadiness > steadiness[0])[:, objects.pred_classes]
+    vouched_for = (steadier & (scores >= USUAL_THRESHOLD)).any(0)
+    undisputed = is_label & ((weights[0] == 0) | (scores[0] > 0) | vouched_for)
     return [
         {
             "bbox": objects.pred_boxes.tensor[i].tolist(),

@@ -95,6 +95,19 @@ def test_copying_a_teachers_mistakes_earns_no_agreement():
         assert sorted(map(tuple, np.round(counted))) == OBJECTS
 
 
+@pytest.mark.parametrize(("own_recall", "teachers_recall"), [(0.8, 1.0), (1.0, 0.8)])
+def test_only_a_steadier_teacher_is_believed_about_what_the_student_missed(
+    own_recall, teachers_recall
+):
+    own = opinion("own", 0, recall=own_recall, at=OBJECTS[:2])
+    teacher = opinion("teacher", 1, recall=teachers_recall)
+    votes, _ = weigh(own, [teacher])
+    assert votes[:, 0].all()
+    labels = [x for i in range(PICTURES) for x in vote([own, teacher], votes, i) if x["is_label"]]
+    missed = {x["undisputed"] for x in labels if tuple(np.round(x["bbox"][:2])) == OBJECTS[2]}
+    assert missed == {teachers_recall > own_recall}
+
+
 def test_a_box_that_the_teacher_gives_another_class_is_not_the_students_to_label():
     own, teacher = opinion("own", 0), opinion("teacher", 1, at=OBJECTS[:2])
     for found in own.found:

@@ -91,7 +91,9 @@ class AdaptiveDetector(nn.Module):
         output: dict = {"fell_back": False, "takes_steps": takes_steps}
         if wanted := [count for count in self.counts if count]:
             try:
-                self._adapt(image, size, wanted, found)
+                # From the caller's copy of the pixels, so that none come back from a GPU.
+                seed = picture_seed(self.cfg, inputs["image"]) if takes_steps else 0
+                self._adapt(image, size, wanted, seed, found)
             except FloatingPointError as error:
                 output["fell_back"] = True
                 name = inputs.get("file_name", "an image")
@@ -116,7 +118,7 @@ class AdaptiveDetector(nn.Module):
                 hooks.enter_context(keep)
             return self.detector.detect(image, size), proposals
 
-    def _adapt(self, image: Tensor, size: Size, counts: list[int], found: dict) -> None:
+    def _adapt(self, image: Tensor, size: Size, counts: list[int], seed: int, found: dict) -> None:
         """Put each count's instances and seconds into `found`, as far as the steps stay finite."""
         start = time.perf_counter()
         methods = [method(self.cfg, self.detector, image) for method in self.methods]
@@ -129,8 +131,13 @@ class AdaptiveDetector(nn.Module):
         detect: Detect = partial(self.detector.detect, size=None if wrappers else size)
         for method in wrappers:
             detect = partial(method.detect, plain=detect)
-        for count, weights in enumerate(self._descend(methods, prepared, image, counts[-1]), 1):
+        plan = self.inner_loop.plan(counts[-1], seed)
+        losses: list[Tensor] = []
+        for count, weights in enumerate(self._descend(methods, prepared, plan, losses), 1):
             if count in counts:
+                # Not in each step, where reading it would make a GPU's host wait.
+                if losses and not torch.stack(losses).isfinite().all():
+                    raise FloatingPointError(f"the loss is not finite by step {count}.")
                 before = time.perf_counter()
                 with self.detector.precision():
                     instances = with_weights(self.model, prepared | weights, detect, image)
@@ -138,11 +145,16 @@ class AdaptiveDetector(nn.Module):
                 start += time.perf_counter() - before  # later counts do not pay for this one
 
     def _descend(
-        self, methods: list[Adaptation], prepared: dict[str, Tensor], image: Tensor, steps: int
+        self,
+        methods: list[Adaptation],
+        prepared: dict[str, Tensor],
+        plan: list[Step],
+        losses: list[Tensor],
     ) -> Iterator[dict[str, Tensor]]:
+        """The trained weights after each step, whose loss is added to `losses`."""
         parts = [part for method in methods for part in method.trains]
         if not parts:
-            return iter([{}] * steps)
+            return iter([{}] * len(plan))
         weights = {name: prepared.get(name, w) for name, w in trainable(self.model, *parts).items()}
         if not weights:
             raise UserError(
@@ -153,11 +165,10 @@ class AdaptiveDetector(nn.Module):
         def loss(step: Step) -> Tensor | None:
             with self.detector.precision():
                 terms = [with_weights(self.model, fixed, method.loss, step) for method in methods]
-            present = [term for term in terms if term is not None]
-            total = torch.stack(present).sum() if present else None
-            if total is not None and not total.isfinite():
-                raise FloatingPointError(f"the loss of step {step.index + 1} is not finite.")
+            if not (present := [term for term in terms if term is not None]):
+                return None
+            total = torch.stack(present).sum()
+            losses.append(total.detach())
             return total
 
-        plan = self.inner_loop.plan(steps, picture_seed(self.cfg, image))
         return self.inner_loop.descend(self.model, weights, loss, plan)

@@ -1,23 +1,36 @@
 """From a checkpoint to detections in a few lines."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from detectron2.config import CfgNode
+from torch import Tensor
 
 from oshot_sga.adaptation.detector import AdaptiveDetector
 from oshot_sga.checkpoint import Checkpoint
 from oshot_sga.checkpoint.inheritance import following_checkpoint
 from oshot_sga.checkpoint.provenance import essentials
 from oshot_sga.config import flatten, step_counts, with_our_keys
+from oshot_sga.data.pictures import check_size, read_frame, read_picture
 from oshot_sga.detectors import Detector, FusedDetector, load_detector
 from oshot_sga.detectors.detector import Picture, as_rgb, checked
 from oshot_sga.detectors.loading import File, detector_from_config
+from oshot_sga.detectors.network import Size
 from oshot_sga.utils.errors import UserError
 from oshot_sga.utils.files import digest_of
 
 _READ_IN_DETECTING = ("DATASETS.SYNONYMS", "INPUT.", "MODEL.", "TEST.")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A picture as each of a predictor's models takes it, and the size to give results at."""
+
+    images: list[Tensor]
+    size: Size
 
 
 class AdaptivePredictor:
@@ -78,16 +91,33 @@ class AdaptivePredictor:
 
     def __call__(self, picture: Picture) -> dict:
         """The output of `AdaptiveDetector` for a file, or an (H, W, 3) uint8 array in BGR order."""
-        name = "an image" if isinstance(picture, np.ndarray) else str(picture)
-        return self.detect_rgb(as_rgb(picture), name)
+        if isinstance(picture, str | Path):
+            return self.detect_prepared(self.read({"file_name": picture}), str(picture))
+        return self.detect_rgb(as_rgb(picture))
 
     def detect_rgb(self, picture: np.ndarray, name: str = "an image") -> dict:
         """The same for an RGB array; `name` is for the log."""
-        height, width = checked(picture).shape[:2]
+        return self.detect_prepared(self.prepare(picture), name)
+
+    def prepare(self, picture: np.ndarray) -> Prepared:
+        """Resize an RGB array. Another thread may do this, or `read`, while one detects."""
+        size = checked(picture).shape[:2]
+        return Prepared([model.detector.prepare(picture) for model in self.models], size)
+
+    def read(self, record: dict) -> Prepared:
+        """`prepare` for a record's file. A large JPEG is decoded only as large as it is needed."""
+        width, height = read_frame(record["file_name"]).upright
+        check_size(record, width, height)
+        sides = [model.cfg.INPUT.MIN_SIZE_TEST for model in self.models]
+        whole = self.model.cfg.TEST.ADAPT.PRECISION == "fp32" or 0 in sides
+        picture = read_picture(record["file_name"], 0 if whole else max(sides))
+        return replace(self.prepare(picture), size=(height, width))
+
+    def detect_prepared(self, picture: Prepared, name: str = "an image") -> dict:
+        inputs = {"height": picture.size[0], "width": picture.size[1], "file_name": name}
         outputs = []
-        for model in self.models:
-            inputs = {"image": model.detector.prepare(picture), "height": height, "width": width}
-            outputs.append(output := model([inputs | {"file_name": name}])[0])
+        for model, image in zip(self.models, picture.images, strict=True):
+            outputs.append(output := model([inputs | {"image": image}])[0])
             count = len(model.detector.class_names)
             if count and (output["instances"].pred_classes >= count).any():
                 raise UserError(f"The model has more classes than the {count} that were named.")

@@ -1,7 +1,6 @@
 """Mixing the picture's own statistics into the backbone's batch norms."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
@@ -10,10 +9,14 @@ from torch import Tensor
 
 from oshot_sga.adaptation.method import ADAPTATION_REGISTRY, Adaptation, Detect
 from oshot_sga.detectors import NetworkDetector
-from oshot_sga.modeling.scopes import Result, temporarily, with_weights
+from oshot_sga.modeling.scopes import temporarily, with_weights
 
 _BUFFERS = ("running_mean", "running_var")
 _TINY_VARIANCE = 1e-5
+
+
+class _Near(Exception):
+    """Ends a pass whose picture turns out to be like those of training."""
 
 
 @ADAPTATION_REGISTRY.register()
@@ -33,19 +36,17 @@ class Statistics(Adaptation):
         return None
 
     def detect(self, image: Tensor, plain: Detect) -> Instances:
-        least = self.cfg.TEST.ADAPT.STATISTICS_FROM
-        if least and image is self.image and self.distance() < least:
-            return plain(image)
-        return self._mixing(plain, image)[0]
+        least = self.cfg.TEST.ADAPT.STATISTICS_FROM if image is self.image else 0
+        with suppress(_Near):
+            return self._mixing(plain, image, least)
+        return plain(image)
 
-    def distance(self) -> float:
-        """From the training pictures: the mean over the norms of a typical channel's log ratio of
-        its variance to the stored one, without the sign."""
-        _, distances = self._mixing(self.model.extract, [{"image": self.image}])
-        return float(torch.stack(distances).mean()) if distances else 0.0
+    def _mixing(self, plain: Detect, image: Tensor, least: float) -> Instances:
+        """Detect on copies of the statistics, or stop after the backbone if nearer than `least`.
 
-    def _mixing(self, run: Callable[[Any], Result], inputs: Any) -> tuple[Result, list[Tensor]]:
-        """`run(inputs)` on copies of the statistics, and each norm's distance from its input."""
+        The distance is the mean over the norms of a typical channel's log ratio of its variance to
+        the stored one, without the sign.
+        """
         model, share = self.model, self.cfg.TEST.ADAPT.STATISTICS_MIX
         norms, distances = norms_with_statistics(model), []
         copies = {
@@ -59,15 +60,21 @@ class Statistics(Adaptation):
             if x.dim() == 4:
                 mean = x.mean((0, 2, 3), keepdim=True)
                 variance = (x - mean).square_().mean((0, 2, 3))
-                ratio = (variance + _TINY_VARIANCE) / (norm.running_var + _TINY_VARIANCE)
-                distances.append(ratio.log_().abs_().median())
+                if least:
+                    ratio = (variance + _TINY_VARIANCE) / (norm.running_var + _TINY_VARIANCE)
+                    distances.append(ratio.log_().abs_().median())
                 norm.running_mean.lerp_(mean.flatten(), share)
                 norm.running_var.lerp_(variance, share)
 
+        def stop_if_near(*_: Any) -> None:
+            if least and (torch.stack(distances).mean() if distances else 0) < least:
+                raise _Near
+
         with ExitStack() as hooks, temporarily(model.backbone.modules(), fold=False):
+            hooks.enter_context(model.backbone.register_forward_hook(stop_if_near))
             for norm in norms.values():
                 hooks.enter_context(norm.register_forward_pre_hook(mix))
-            return with_weights(model.network, copies, run, inputs), distances
+            return with_weights(model.network, copies, plain, image)
 
 
 def batch_norms(model: NetworkDetector) -> dict[str, Any]:

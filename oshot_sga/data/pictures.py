@@ -125,7 +125,7 @@ def _to_rgb(file: ImageFile.ImageFile, path: str | Path) -> Image.Image:
         image = Image.fromarray(to_bytes(high.astype(np.float32) * 256 + low, 65535, high))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def read_frame(path: str | Path) -> Frame:
@@ -136,9 +136,15 @@ def read_frame(path: str | Path) -> Frame:
         return frame._replace(stored=frame.upright) if image.format == "TIFF" else frame
 
 
-def read_picture(path: str | Path) -> np.ndarray:
-    """The picture as (height, width, 3) RGB bytes."""
+def read_picture(path: str | Path, least_side: int = 0) -> np.ndarray:
+    """The picture as (height, width, 3) RGB bytes.
+
+    With `least_side`, a JPEG is decoded at a half, a quarter or an eighth of its size, as long as
+    both sides stay that long.
+    """
     with open_picture(path) as image:
+        if least_side:
+            image.draft(None, (least_side, least_side))
         # Pillow turns a TIFF itself.
         turn = None if image.format == "TIFF" else TO_UPRIGHT.get(_orientation(image))
         rgb = _to_rgb(image, path)
@@ -168,13 +174,16 @@ def read_id_map(path: str | Path) -> np.ndarray:
 def read_record(record: dict) -> np.ndarray:
     """A record's picture, in the frame of its boxes."""
     picture = read_picture(record["file_name"])
-    height, width = picture.shape[:2]
+    check_size(record, *picture.shape[1::-1])
+    return picture
+
+
+def check_size(record: dict, width: int, height: int) -> None:
     if (record.get("width", width), record.get("height", height)) != (width, height):
         raise UserError(
             f"{record['file_name']}: it is {width}x{height}, but was "
             f"{record['width']}x{record['height']} when the data set was loaded. Start again."
         )
-    return picture
 
 
 def _decoding_error(path: str) -> str | None:

@@ -45,8 +45,12 @@ class Detectron2Detector(NetworkDetector):
             self.backbone.register_forward_hook(_in_fp32)
 
     def prepare(self, picture: np.ndarray) -> Tensor:
-        ordered = picture[:, :, ::-1] if self.channel_order == "BGR" else picture
-        resized = (self._resize or self._resize_shortest_edge)(ordered)
+        order = -1 if self.channel_order == "BGR" else 1
+        if self._resize:
+            resized = self._resize(picture[:, :, ::order])
+        else:  # Pillow is slow to take channels that lie backwards, so they turn once it is small
+            stored = -1 if picture.strides[2] < 0 else 1
+            resized = self._resize_shortest_edge(picture[:, :, ::stored])[:, :, :: stored * order]
         return torch.from_numpy(resized.transpose(2, 0, 1).copy())
 
     def _resize_shortest_edge(self, picture: np.ndarray) -> np.ndarray:

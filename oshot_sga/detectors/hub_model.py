@@ -52,7 +52,7 @@ class HubDetector(NetworkDetector):
         self._text: dict[str, Tensor] = {}
         self.tolerates_bf16 = network.config.model_type in _MEASURED_IN_BF16
         for name, layer in network.named_modules():
-            if name.startswith(_HEADS) and type(layer) is nn.Linear:
+            if name.startswith(_HEADS) and isinstance(layer, nn.Linear):
                 layer.__class__ = FullPrecisionLinear
             elif _FIRST_STAGES.search(name):
                 layer.requires_grad_(False)

@@ -13,6 +13,7 @@ from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from oshot_sga.detectors.detector import Detector, checked
+from oshot_sga.modeling.acceleration import prefer_onednn
 from oshot_sga.modeling.layers import bf16, bf16_is_faster
 from oshot_sga.modeling.scopes import sharing_weights
 
@@ -53,6 +54,7 @@ class NetworkDetector(Detector):
 
     def __init__(self, cfg: CfgNode, network: nn.Module, class_names: Sequence[str]) -> None:
         self.cfg, self.network, self.class_names = cfg, network.eval(), list(class_names)
+        prefer_onednn(network)
         self.provenance: dict[str, Any] = {}
 
     def __getattr__(self, name: str) -> Any:

@@ -1,5 +1,7 @@
 """Making a model that we own faster, with the same weights under the same names."""
 
+from typing import Any
+
 import torch
 from detectron2.layers import Conv2d, DeformConv, FrozenBatchNorm2d, ModulatedDeformConv, ROIAlign
 from detectron2.modeling.poolers import ROIPooler
@@ -7,13 +9,14 @@ from detectron2.modeling.roi_heads import Res5ROIHeads
 from torch import nn
 
 from oshot_sga.modeling.layers import (
+    ConvolvedLinear,
     FoldedConv,
     FullPrecisionConv,
     FullPrecisionDeconv,
     FullPrecisionLinear,
     widen_input,
 )
-from oshot_sga.modeling.pooling import MatrixPooler
+from oshot_sga.modeling.pooling import MatrixPooler, PyramidPooler
 from oshot_sga.modeling.roi_heads import CrossDomainRes5ROIHeads
 from oshot_sga.modeling.scopes import Model
 
@@ -44,14 +47,30 @@ def accelerate(model: Model) -> Model:
             layer.__class__ = CrossDomainRes5ROIHeads
         elif name in _PREDICTORS and type(layer) in _FULL_PRECISION and _is_bare(layer):
             layer.__class__ = _FULL_PRECISION[type(layer)]
-        elif name == "box_pooler" and _is_one_roi_align(layer):
+        elif name == "box_pooler" and _roi_align_levels(layer) == 1:
             align = layer.get_submodule("level_poolers.0")
             model.get_submodule(parent).add_module(name, MatrixPooler(align))
+        elif _roi_align_levels(layer) > 1:
+            layer.__class__ = PyramidPooler
         elif _is_foldable(layer):
             layer.__class__ = FoldedConv
             vars(layer).update(fold=True, memo=None)
         elif _may_need_widening(layer) and widen_input not in layer._forward_pre_hooks.values():
             layer.register_forward_pre_hook(widen_input)
+    return model
+
+
+def prefer_onednn(model: Model) -> Model:
+    """Have oneDNN do the fp32 matrix products of a model on a CPU, in place. Returns `model`.
+
+    Torch gives them to BLAS, and MKL's reaches half of that rate on AMD's processors.
+    """
+    for layer in model.modules():
+        if type(layer) is nn.Linear and layer.weight.is_cpu:
+            layer.__class__ = ConvolvedLinear
+        elif isinstance(layer, nn.Conv2d) and layer.weight.is_cpu and layer.kernel_size == (1, 1):
+            # It changes no result. On one thread, torch keeps undilated ones from oneDNN.
+            layer.dilation = (2, 2)
     return model
 
 
@@ -81,8 +100,10 @@ def _is_bare(layer: nn.Module) -> bool:
     return getattr(layer, "norm", None) is None and getattr(layer, "activation", None) is None
 
 
-def _is_one_roi_align(pooler: ROIPooler) -> bool:
-    return type(pooler) is ROIPooler and list(map(type, pooler.level_poolers)) == [ROIAlign]
+def _roi_align_levels(layer: Any) -> int:
+    """0 for anything but a stock pooler of upright boxes."""
+    is_stock = type(layer) is ROIPooler and set(map(type, layer.level_poolers)) == {ROIAlign}
+    return len(layer.level_poolers) if is_stock else 0
 
 
 def _may_need_widening(layer: nn.Module) -> bool:

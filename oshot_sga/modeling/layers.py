@@ -10,6 +10,9 @@ from torch import Tensor, nn
 
 from oshot_sga.utils.errors import Diverged
 
+#: With fewer inputs, laying a linear layer's weights out for oneDNN costs more than it saves.
+_FEWEST_ROWS = 200
+
 
 def bf16_is_faster(device: torch.device) -> bool:
     if device.type == "cuda":
@@ -58,6 +61,19 @@ class FoldedConv(Conv2d):
             scale = weight * (var + norm.eps).rsqrt()
             memo[key] = scale.view(-1, 1, 1, 1), bias - mean * scale
         return memo[key]
+
+
+class ConvolvedLinear(nn.Linear):
+    """To detect in fp32 on a CPU, it runs as a 1x1 convolution over a map of its inputs."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        few = x.numel() < _FEWEST_ROWS * self.in_features
+        if few or not x.is_cpu or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+            return super().forward(x)
+        cells = x.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        kernel = self.weight[:, None, None].permute(0, 3, 1, 2)
+        y = F.conv2d(cells, kernel, self.bias, dilation=2)  # see `prefer_onednn`
+        return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
 class FullPrecision(nn.Module):

@@ -12,10 +12,7 @@ from detectron2.structures import Boxes
 from torch import Tensor, nn
 
 from oshot_sga.modeling.layers import FoldedConv
-from oshot_sga.modeling.pooling import BoxGrid
-
-#: Boxes at a time on a CPU, so that their activations stay near its caches.
-_CPU_CHUNK = 64
+from oshot_sga.modeling.pooling import CPU_CHUNK, BoxGrid
 
 
 def build_res5(cfg: CfgNode) -> tuple[nn.Sequential, int]:
@@ -44,7 +41,7 @@ def stage_on_boxes(
             return stage(part.pool(features))
 
     chunked = features.is_cpu and not torch.is_grad_enabled()
-    outputs = map(transform, grid.split(_CPU_CHUNK) if chunked else [grid])
+    outputs = map(transform, grid.split(CPU_CHUNK) if chunked else [grid])
     return cat([x.mean((2, 3), keepdim=True) if average else x for x in outputs])
 
 

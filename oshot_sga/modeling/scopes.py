@@ -59,6 +59,8 @@ def with_weights(
     model: nn.Module, weights: Mapping[str, Tensor], function: Callable[..., Result], *args: Any
 ) -> Result:
     """`function(*args)` while `weights` stand in for the model's tensors of the same names."""
+    if not weights:
+        return function(*args)
     named = {f"model.{name}": tensor for name, tensor in weights.items()}
     return functional_call(_Caller(model), named, (function, *args), tie_weights=False)
 

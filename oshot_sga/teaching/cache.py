@@ -1,6 +1,6 @@
 """Detections on disk, so that a detector sees each picture once, whatever worker or run asks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +10,11 @@ from detectron2.utils import comm
 from tqdm import tqdm
 
 from oshot_sga.adaptation import AdaptivePredictor
+from oshot_sga.adaptation.predictor import Prepared
 from oshot_sga.data import read_record
 from oshot_sga.teaching.second_look import back_in_picture, second_view
 from oshot_sga.utils.files import atomic_write, file_digest
+from oshot_sga.utils.read_ahead import ahead
 
 
 class DetectionCache:
@@ -48,26 +50,27 @@ class DetectionCache:
         own = list(dict(zip(paths, records, strict=True)).items())
         own = own[comm.get_rank() :: comm.get_world_size()]
         missing = [(path, record) for path, record in own if _read(path) is None]
-        look: Callable = _second_look if second_look else _first_look
-        for path, record in tqdm(missing, title, disable=not (missing and comm.is_main_process())):
-            rows = look(predictor, read_record(record))
+
+        def read(record: dict) -> Prepared:
+            if second_look:
+                return predictor.prepare(second_view(read_record(record)))
+            return predictor.read(record)
+
+        bar = tqdm(missing, title, disable=not (missing and comm.is_main_process()))
+        for (path, record), picture in zip(bar, ahead(read(x) for _, x in missing), strict=True):
+            rows = _as_rows(predictor.detect_prepared(picture)["instances"].to("cpu"))
+            if second_look:
+                rows[:, :4] = back_in_picture(rows[:, :4], record["height"], record["width"])
             with atomic_write(path) as file:
                 np.save(file, rows)
         comm.synchronize()
         return [_as_instances(np.load(x), record) for x, record in zip(paths, records, strict=True)]
 
 
-def _first_look(predictor: AdaptivePredictor, picture: np.ndarray) -> np.ndarray:
+def _as_rows(found: Instances) -> np.ndarray:
     """(N, 6): the corners, the score and the class."""
-    found = predictor.detect_rgb(picture)["instances"].to("cpu")
     columns = found.pred_boxes.tensor, found.scores[:, None], found.pred_classes[:, None]
     return torch.cat(columns, 1).float().numpy()
-
-
-def _second_look(predictor: AdaptivePredictor, picture: np.ndarray) -> np.ndarray:
-    rows = _first_look(predictor, second_view(picture))
-    rows[:, :4] = back_in_picture(rows[:, :4], *picture.shape[:2])
-    return rows
 
 
 def _read(path: Path) -> np.ndarray | None:

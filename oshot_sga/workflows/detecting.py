@@ -2,12 +2,10 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -15,6 +13,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from oshot_sga.adaptation import AdaptivePredictor
+from oshot_sga.adaptation.predictor import Prepared
 from oshot_sga.data import read_record
 from oshot_sga.data.drawing import DRAWING_FORMATS, draw_boxes, save_drawing
 from oshot_sga.data.drawn_video import save_drawn_video
@@ -22,13 +21,12 @@ from oshot_sga.data.video import Video, VideoFrame, is_video
 from oshot_sga.evaluation import to_entries
 from oshot_sga.utils.errors import Interrupted, UserError
 from oshot_sga.utils.files import file_digest
+from oshot_sga.utils.read_ahead import ahead
 from oshot_sga.utils.signals import on_stop_signal
 from oshot_sga.utils.wording import counted
 from oshot_sga.workflows.journal import Journal
 
 logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -77,7 +75,7 @@ class Detecting:
             on_stop_signal(self._stops.append),
             logging_redirect_tqdm([logging.getLogger("oshot_sga")]),
         ):
-            for item, loaded in zip(tqdm(inputs), _ahead(map(self._load, inputs)), strict=True):
+            for item, loaded in zip(tqdm(inputs), ahead(map(self._load, inputs)), strict=True):
                 self._stop_if_asked()
                 if isinstance(loaded, Exception):
                     logger.error("Skipped: %s", loaded)
@@ -88,7 +86,7 @@ class Detecting:
                 elif loaded is None:
                     self._earlier += 1
                 else:
-                    self._picture(item, loaded)
+                    self._picture(item, *loaded)
                 done.append(item)
         if self._earlier:
             logger.info("Took %s from an earlier run", counted(self._earlier, "picture"))
@@ -102,23 +100,24 @@ class Detecting:
     def _is_drawn(self, item: Input) -> bool:
         return not self.draw_into or item.drawing_in(self.draw_into).exists()
 
-    def _load(self, item: Input) -> np.ndarray | Exception | None:
-        """Sets the input's key, and gives the pixels of a picture that is still to be done."""
+    def _load(self, item: Input) -> tuple[Prepared, np.ndarray | None] | Exception | None:
+        """Sets the input's key. Prepares a picture that is still to be done, and any to draw on."""
         path = item.record["file_name"]
         try:
             # By its contents, so that a replaced file is done again.
             item.key = f"{item.name} {file_digest(path) if os.path.isfile(path) else ''}"  # noqa: PTH113
             if item.is_video or (self.journal.get(item.key) and self._is_drawn(item)):
                 return None
-            return read_record(item.record)
+            pixels = read_record(item.record) if self.draw_into else None
+            return self.predictor.read(item.record), pixels
         except (UserError, OSError) as error:
             return error
 
-    def _detect(self, pixels: np.ndarray, record: dict, name: str) -> dict:
-        output = self.predictor.detect_rgb(pixels, name)
+    def _detect(self, picture: Prepared, record: dict, name: str) -> dict:
+        output = self.predictor.detect_prepared(picture, name)
         instances = output["instances"].to("cpu")
         return {
-            "size": {"width": pixels.shape[1], "height": pixels.shape[0]},
+            "size": {"width": picture.size[1], "height": picture.size[0]},
             "entries": to_entries(instances, record, self.predictor.class_names),
             "fell_back": output["fell_back"],
         }
@@ -129,9 +128,9 @@ class Detecting:
         labels, scores = ([entry[key] for entry in sure] for key in ("category_name", "score"))
         return draw_boxes(pixels, boxes, labels, scores)
 
-    def _picture(self, item: Input, pixels: np.ndarray) -> None:
-        result = self._detect(pixels, item.record, item.record["file_name"])
-        if self.draw_into:
+    def _picture(self, item: Input, picture: Prepared, pixels: np.ndarray | None) -> None:
+        result = self._detect(picture, item.record, item.record["file_name"])
+        if self.draw_into and pixels is not None:
             save_drawing(self._draw(pixels, result), item.drawing_in(self.draw_into))
         self.journal.add(item.key, result)
 
@@ -160,12 +159,13 @@ class Detecting:
         self, item: Input, problems: list[str]
     ) -> Iterator[tuple[VideoFrame, np.ndarray, dict]]:
         path = item.record["file_name"]
-        for frame, pixels in _ahead(_readable_frames(Video(path), problems)):
+        frames = _readable_frames(Video(path), problems)
+        for frame, pixels, picture in ahead((x, y, self.predictor.prepare(y)) for x, y in frames):
             self._stop_if_asked()
             if result := self.journal.get(item.key, frame.number):
                 self._earlier += 1
             else:
-                result = self._detect(pixels, item.record, f"{path}, frame {frame.number}")
+                result = self._detect(picture, item.record, f"{path}, frame {frame.number}")
                 result |= {"frame": frame.number, "time": round(frame.time, 4)}
                 self.journal.add(item.key, result)
             yield frame, pixels, result
@@ -179,13 +179,3 @@ def _readable_frames(video: Video, problems: list[str]) -> Iterator[tuple[VideoF
         problems.append(str(error))
     if video.damage:
         problems.append(f"{video.path}: {video.damage}.")
-
-
-def _ahead(items: Iterable[T]) -> Iterator[T]:
-    """The same items, of which a thread makes the next while the caller works on this one."""
-    boxed = ([item] for item in items)
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(lambda: next(boxed, []))
-        while box := coming.result():
-            coming = pool.submit(lambda: next(boxed, []))
-            yield box[0]

@@ -41,7 +41,7 @@ def interrupted(predict, monkeypatch):
     """Runs `predict` until two pictures are done. Gives the list of all that it ever detects in."""
 
     def run(*words):
-        seen, detect = [], AdaptivePredictor.detect_rgb
+        seen, detect = [], AdaptivePredictor.detect_prepared
 
         def stop_at_the_second(*args):
             seen.append(args[2].rpartition("/")[2])
@@ -49,7 +49,7 @@ def interrupted(predict, monkeypatch):
                 os.kill(os.getpid(), signal.SIGINT)
             return detect(*args)
 
-        monkeypatch.setattr(AdaptivePredictor, "detect_rgb", stop_at_the_second)
+        monkeypatch.setattr(AdaptivePredictor, "detect_prepared", stop_at_the_second)
         assert predict(*words)[0] == 130
         return seen
 

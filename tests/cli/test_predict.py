@@ -72,7 +72,7 @@ def test_a_broken_picture_is_reported_and_skipped(predict, tmp_path):
 
 def test_an_interrupted_run_keeps_its_work_and_goes_on(predict, tmp_path, monkeypatch):
     folder, seen = write_folder(tmp_path / "in", random_scenes(4)), []
-    expected, detect = predict(folder, output="whole")[3], AdaptivePredictor.detect_rgb
+    expected, detect = predict(folder, output="whole")[3], AdaptivePredictor.detect_prepared
 
     def stop_at_the_second(*args):
         seen.append(args[2])
@@ -80,7 +80,7 @@ def test_an_interrupted_run_keeps_its_work_and_goes_on(predict, tmp_path, monkey
             os.kill(os.getpid(), signal.SIGTERM)
         return detect(*args)
 
-    monkeypatch.setattr(AdaptivePredictor, "detect_rgb", stop_at_the_second)
+    monkeypatch.setattr(AdaptivePredictor, "detect_prepared", stop_at_the_second)
     status, _, _, entries = predict(folder)
     assert (status, entries) == (143, None)
     with (tmp_path / "out/predictions.unfinished.jsonl").open("a") as journal:

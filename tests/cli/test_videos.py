@@ -55,7 +55,10 @@ def test_a_frame_gets_what_the_same_picture_gets(predict, tmp_path):
 
 def test_an_interrupted_video_goes_on_at_its_frame(predict, tmp_path, monkeypatch):
     clips = [write_video(tmp_path / f"{n}.mp4", moving_square(n, step=9)) for n in (2, 8)]
-    expected, detect = predict(*clips, "--draw", output="whole")[3], AdaptivePredictor.detect_rgb
+    expected, detect = (
+        predict(*clips, "--draw", output="whole")[3],
+        AdaptivePredictor.detect_prepared,
+    )
     seen = []
 
     def stop_at_the_fifth(*args):
@@ -65,7 +68,7 @@ def test_an_interrupted_video_goes_on_at_its_frame(predict, tmp_path, monkeypatc
             os.kill(os.getpid(), signal.SIGTERM)
         return detect(*args)
 
-    monkeypatch.setattr(AdaptivePredictor, "detect_rgb", stop_at_the_fifth)
+    monkeypatch.setattr(AdaptivePredictor, "detect_prepared", stop_at_the_fifth)
     assert predict(*clips, "--draw")[0] == 143
     assert [path.name for path in (tmp_path / "out/drawn").iterdir()] == ["2.mp4"]
     assert (predict(*clips, "--draw")[3], len(seen)) == (expected, 10)

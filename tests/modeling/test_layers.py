@@ -1,7 +1,11 @@
+import copy
+
 import pytest
 import torch
 from detectron2.layers import ShapeSpec
+from torch import nn
 
+from oshot_sga.modeling.acceleration import prefer_onednn
 from oshot_sga.modeling.alignment import Discriminator
 from tests.tiny import tiny_config, tiny_model
 
@@ -29,3 +33,13 @@ def test_a_map_one_cell_wide_has_the_right_gradient_in_bf16(owner, size):
         with torch.autocast("cpu", torch.bfloat16):
             (found,) = torch.autograd.grad(conv(x).float(), conv.weight, direction)
         assert (found - expected).norm() < 0.05 * expected.norm()
+
+
+@torch.no_grad()
+def test_layers_give_the_same_through_onednn():
+    torch.manual_seed(0)
+    stock = nn.Sequential(nn.Conv2d(3, 40, 1, stride=2), nn.Conv2d(40, 50, 1), nn.Linear(6, 5))
+    x = torch.randn(2, 3, 9, 11)
+    ours = prefer_onednn(copy.deepcopy(stock))
+    assert type(ours[2]) is not nn.Linear
+    torch.testing.assert_close(ours(x), stock(x))

@@ -1,8 +1,10 @@
 import pytest
 import torch
 from detectron2.layers import ROIAlign
+from detectron2.modeling.poolers import ROIPooler
+from detectron2.structures import Boxes
 
-from oshot_sga.modeling.pooling import BoxGrid
+from oshot_sga.modeling.pooling import BoxGrid, PyramidPooler
 
 
 def random_boxes(count, width, height):
@@ -31,3 +33,19 @@ def test_boxes_keep_their_precision_on_a_bf16_map():
     expected = align(features, torch.nn.functional.pad(boxes, (1, 0)))
     pooled = BoxGrid.of(boxes, features.bfloat16(), align).pool(features.bfloat16())
     assert (pooled - expected).norm() / expected.norm() < 0.01
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("kind", ["ROIAlign", "ROIAlignV2"])
+@pytest.mark.parametrize(("bins", "ratio", "count"), [(7, 0, 300), (14, 2, 40), (2, 0, 0)])
+@pytest.mark.parametrize("size", [(416, 640), (32, 32)])
+def test_a_pyramid_pools_as_detectron2_does(bins, ratio, count, kind, size):
+    torch.manual_seed(0)
+    strides, boxes = (4, 8, 16, 32), Boxes(random_boxes(count, size[1], size[0]))
+    features = [torch.randn(1, 3, size[0] // x, size[1] // x) for x in strides]
+    stock, ours = (
+        x(bins, [1 / x for x in strides], ratio, kind) for x in (ROIPooler, PyramidPooler)
+    )
+    for some in (boxes, boxes[:0]):
+        expected = stock(features, [some])
+        torch.testing.assert_close(ours(features, [some]), expected, atol=1e-4, rtol=0)

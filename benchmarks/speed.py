@@ -1,33 +1,52 @@
-"""What adaptation and training cost at the papers' size, as ratios within one run.
+"""What detection, adaptation and training cost at full size, as ratios within one run.
 
-    python -m benchmarks.speed [inference] [meta] [memory] [sga] [--rounds 3] [--device cuda]
+    python -m benchmarks.speed [detection] [files] [labelling] [operators] [meta] [memory] [sga]
 
-ResNet-50 C4 (ResNet-101 for SGA), 600x800, 300 proposals, five steps on ten pseudo-boxes. The
-weights are random, which does not change the time. The plain loops are the tests' oracles.
+ResNet-50 at 600x800 (ResNet-101 for SGA): the zoo's FPN, and the papers' C4 with 300 proposals.
+The weights are random, which hardly changes the time. The plain loops are the tests' oracles.
 """
 
 import argparse
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import cv2
+import numpy as np
 import torch
+from detectron2 import model_zoo
+from detectron2.data.datasets.pascal_voc import CLASS_NAMES
+from detectron2.engine import DefaultPredictor
 from detectron2.utils.events import EventStorage
+from PIL import Image
 from tabulate import tabulate
-from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.timing import hardware, interleave, ratio
-from oshot_sga import AdaptiveDetector, load_config
-from oshot_sga.modeling import InnerLoop, MetaPhase, PseudoBoxes
+from benchmarks.timing import count_operators, hardware, interleave, ratio
+from oshot_sga import AdaptiveDetector, AdaptivePredictor, load_config, load_detector
+from oshot_sga.checkpoint.hub import hub_folder
+from oshot_sga.config.stock import stock_config
+from oshot_sga.detectors import Detectron2Detector
+from oshot_sga.modeling import MetaPhase, PseudoBoxes
 from oshot_sga.modeling.layers import bf16, bf16_is_faster
+from oshot_sga.teaching.cache import DetectionCache
+from oshot_sga.workflows.predict import predict
 from tests.oracles import PlainOshot, stock_twin
 from tests.tiny import as_opts, picture, tiny_model
+from tests.videos import moving_square, write_video
 
 Row = tuple[str, str, str, str]
-SIZE = (600, 800)
+SIZE, FILES = (600, 800), 10
+MODELS = {
+    "FPN": model_zoo.get_config_file("COCO-Detection/faster_rcnn_R_50_FPN_3x.yaml"),
+    "C4": "oshot",
+}
+ROTATING = {"MODEL.META_ARCHITECTURE": "RotationRCNN", "INPUT.MIN_SIZE_TEST": SIZE[0]}
 #: One view a step: a second would double both sides of each ratio.
 META = {"META.START": 0.0, "META.VIEWS": ("plain",)}
 
@@ -48,68 +67,136 @@ def compare(
             yield ours, theirs, ratio(seconds[ours], seconds[theirs]), both
 
 
-def inference(device: str, rounds: int) -> Iterator[Row]:
-    cfg, model = build("oshot", device)
-    inputs, plain = picture(size=SIZE), PlainOshot(cfg, model)
-    image, plan = inputs["image"].to(device), InnerLoop().plan(5, seed=0)
-    with torch.no_grad():
-        unadapted = AdaptiveDetector(build("baseline", device)[0], model)([inputs])[0]
-        assert len(unadapted["proposals"]) == 300
-        assert len(PseudoBoxes.from_config(cfg).find(model, image)) == 10
+class Contest:
+    """One model as Detectron2 serves it and as we do, in each precision that is fast here."""
 
-    def adaptive(method: str, precision: str) -> Callable:
-        own = cfg.clone()
-        own.TEST.ADAPT.METHOD, own.TEST.ADAPT.PRECISION = method, precision
-        detector = AdaptiveDetector(own, model)
-        return lambda: detector([inputs])
+    def __init__(self, cfg: Any, model: Any) -> None:
+        self.cfg, self.model = cfg, model
+        self.precisions = ["fp32", "bf16"] if bf16_is_faster(model.device) else ["fp32"]
+        self._stock = DefaultPredictor(stock_config(cfg))
+        self._stock.model = stock_twin(cfg, model)
 
-    def stock(reduced: bool) -> None:
-        with bf16(model.device, reduced):
-            plain.detect(inputs["image"])
+    def stock(self, precision: str, bgr: np.ndarray) -> None:
+        with bf16(self.model.device, precision == "bf16"):
+            self._stock(bgr)
 
-    jobs = {
-        "stock detection, fp32": lambda: stock(False),
-        "our detection, fp32": adaptive("none", "fp32"),
-        "adapt and detect, fp32": adaptive("rotation", "fp32"),
-        "Algorithm 2 as a plain loop": lambda: plain.adapted(image, plan).detect(image),
-    }
-    if bf16_is_faster(model.device):
-        jobs["stock detection, bf16"] = lambda: stock(True)
-        jobs["adapt and detect, bf16"] = adaptive("rotation", "bf16")
-    yield from compare(
-        jobs,
-        rounds,
-        ("adapt and detect, bf16", "stock detection, fp32"),
-        ("adapt and detect, bf16", "stock detection, bf16"),
-        ("adapt and detect, fp32", "stock detection, fp32"),
-        ("our detection, fp32", "stock detection, fp32"),
-        ("adapt and detect, bf16", "Algorithm 2 as a plain loop"),
-        ("adapt and detect, fp32", "Algorithm 2 as a plain loop"),
-    )
-    for precision, dtype in (("fp32", torch.float32), ("bf16", torch.bfloat16)):
-        if job := jobs.get(f"adapt and detect, {precision}"):
-            yield _share_of_peak(f"adapt and detect, {precision}", job, device, dtype)
+    def ours(self, method: str, precision: str) -> AdaptivePredictor:
+        cfg = self.cfg.clone()
+        cfg.TEST.ADAPT.METHOD, cfg.TEST.ADAPT.PRECISION = method, precision
+        names = [f"class {n}" for n in range(cfg.MODEL.ROI_HEADS.NUM_CLASSES)]
+        return AdaptivePredictor(Detectron2Detector(cfg, self.model, names))
+
+    def on_one_picture(self, name: str, methods: list[str], rounds: int) -> Iterator[Row]:
+        side = self.cfg.INPUT.MIN_SIZE_TEST
+        bgr, jobs, pairs = pixels((side, side * 4 // 3)), {}, []
+        for precision in self.precisions:
+            jobs[f"DefaultPredictor, {precision}"] = partial(self.stock, precision, bgr)
+        for method, precision in product(methods, self.precisions):
+            jobs[ours := f"{name}: {method}, {precision}"] = partial(
+                self.ours(method, precision), bgr
+            )
+            pairs += [(ours, f"DefaultPredictor, {x}") for x in dict.fromkeys([precision, "fp32"])]
+        yield from compare(jobs, rounds, *pairs)
 
 
-def _share_of_peak(name: str, job: Callable, device: str, dtype: torch.dtype) -> Row:
-    """The job's arithmetic rate against that of one large convolution."""
-    x, kernel = (
-        torch.randn(shape, device=device).to(dtype, memory_format=torch.channels_last)
-        for shape in ((8, 256, 96, 96), (256, 256, 3, 3))
-    )
-    jobs = {name: job, "peak": lambda: torch.conv2d(x, kernel)}
-    rates = []
-    for each, seconds in zip(jobs.values(), interleave(jobs, 2).values(), strict=True):
-        with FlopCounterMode(display=False) as counter:
-            each()
-        rates.append(counter.get_total_flops() / min(seconds) / 1e9)
-    both = f"{rates[0]:.0f} / {rates[1]:.0f} GFLOP/s"
-    return (
-        f"arithmetic rate of {name}",
-        "one large convolution",
-        f"{rates[0] / rates[1]:.2f}x",
-        both,
-    )
+def pixels(size: tuple[int, int], seed: int = 0) -> np.ndarray:
+    return picture(seed, size)["image"].permute(1, 2, 0).contiguous().numpy()
+
+
+def detection(device: str, rounds: int) -> Iterator[Row]:
+    for name, methods in (("FPN", ["none", "auto", "rotation"]), ("C4", ["none", "rotation"])):
+        contest = Contest(*build(MODELS[name], device, ROTATING))
+        image = picture(size=SIZE)["image"].to(device)
+        assert len(PseudoBoxes.from_config(contest.cfg).find(contest.model, image)) == 10
+        yield from contest.on_one_picture(name, methods, rounds)
+
+
+def files(device: str, rounds: int) -> Iterator[Row]:
+    """Without start-up, which a long run does not notice. Reading ahead needs a second core."""
+    contest = Contest(*build(MODELS["FPN"], device, {"INPUT.MIN_SIZE_TEST": SIZE[0]}))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        jpegs = [folder / f"pictures/{n}.jpg" for n in range(FILES)]
+        jpegs[0].parent.mkdir()
+        photo = pixels((3000, 4000))
+        for number, path in enumerate(jpegs):
+            Image.fromarray(np.roll(photo, 99 * number, 1)).save(path, quality=90)
+        video = write_video(folder / "clip.mp4", moving_square(FILES, (1920, 1080)))
+
+        def frames() -> Iterator[np.ndarray]:
+            capture = cv2.VideoCapture(video)
+            return (capture.read()[1] for _ in range(FILES))
+
+        def loop(read: Callable, precision: str) -> None:
+            for bgr in read():
+                contest.stock(precision, bgr)
+
+        for kind, source, read in (
+            ("12-megapixel JPEGs", jpegs[0].parent, lambda: map(cv2.imread, map(str, jpegs))),
+            ("1080p video", video, frames),
+        ):
+            jobs: dict[str, Callable] = {}
+            pairs = []
+            for method, precision in [("none", x) for x in contest.precisions] + [("auto", "auto")]:
+                predictor, ours = contest.ours(method, precision), f"{kind}: {method}, {precision}"
+                predictor(pixels(SIZE))
+                jobs[ours] = partial(predict, predictor, [str(source)], folder / "out")
+                pairs += [(ours, f"OpenCV loop, {x}") for x in dict.fromkeys([precision, "fp32"])]
+            for precision in contest.precisions:
+                contest.stock(precision, pixels(SIZE))
+                jobs[f"OpenCV loop, {precision}"] = partial(loop, read, precision)
+            yield from compare(jobs, rounds, *pairs, warm_up=False)
+
+
+def labelling(device: str, rounds: int) -> Iterator[Row]:
+    from transformers import OwlViTForObjectDetection, OwlViTProcessor
+
+    name, prompts = "google/owlvit-base-patch32", [[f"a photo of a {x}" for x in CLASS_NAMES]]
+    processor = OwlViTProcessor.from_pretrained(hub_folder(f"hf://{name}"))
+    model: Any = OwlViTForObjectDetection.from_pretrained(hub_folder(f"hf://{name}"))
+    model.to(device)
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [f"{folder}/{number}.jpg" for number in range(3)]
+        for number, path in enumerate(paths):
+            Image.fromarray(pixels(SIZE, number)).save(path)
+        records = [{"file_name": path, "height": SIZE[0], "width": SIZE[1]} for path in paths]
+
+        def documented(precision: str) -> None:
+            for path in paths:
+                inputs = processor(text=prompts, images=Image.open(path), return_tensors="pt")
+                with torch.no_grad(), bf16(model.device, precision == "bf16"):
+                    outputs = model(**inputs.to(device))
+                processor.post_process_grounded_object_detection(outputs, 0.1, [SIZE], prompts)
+
+        def label(predictor: AdaptivePredictor) -> None:
+            DetectionCache(Path(tempfile.mkdtemp(dir=folder))).detect(predictor, records, "")
+
+        jobs: dict[str, Callable] = {}
+        pairs = []
+        for precision in ["fp32", "bf16"] if bf16_is_faster(model.device) else ["fp32"]:
+            opts = ["MODEL.DEVICE", device, "TEST.ADAPT.PRECISION", precision]
+            detector = load_detector(f"hf://{name}", classes=CLASS_NAMES, opts=opts)
+            jobs[ours := f"OWL-ViT, {precision}"] = partial(label, AdaptivePredictor(detector))
+            jobs[f"transformers' loop, {precision}"] = partial(documented, precision)
+            pairs += [
+                (ours, f"transformers' loop, {x}") for x in dict.fromkeys([precision, "fp32"])
+            ]
+        yield from compare(jobs, rounds, *pairs)
+
+
+def operators(device: str, rounds: int) -> Iterator[Row]:
+    """What leaves a GPU waiting for Python: how many operators run, and how many are read back."""
+    for name, config in MODELS.items():
+        cfg, model = build(config, device, ROTATING, {"TEST.ADAPT.PRECISION": "fp32"})
+        cfg.TEST.ADAPT.METHOD, counts = "rotation", {}
+        for steps in (0, 1, 2):
+            cfg.TEST.ADAPT.STEPS = steps
+            counts[steps] = count_operators(AdaptiveDetector(cfg, model), [picture(size=SIZE)])
+        stock = count_operators(stock_twin(cfg, model), [picture(size=SIZE)])
+        for what, own in (("none", counts[0]), ("one more step", counts[2] - counts[1])):
+            for kind in ("operators", "waits"):
+                share, both = f"{own[kind] / stock[kind]:.2f}x", f"{own[kind]} / {stock[kind]}"
+                yield f"{name}: {kind} of {what}", "stock detection", share, both
 
 
 def training_step(model: Any, batch: list[dict]) -> None:
@@ -185,7 +272,10 @@ def sga(device: str, rounds: int) -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (inference, meta, memory, sga)}
+    groups = {
+        group.__name__: group
+        for group in (detection, files, labelling, operators, meta, memory, sga)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="|".join(groups))
     parser.add_argument("--rounds", type=int, default=3)

@@ -8,12 +8,12 @@ AP does not show what a service with a fixed threshold sees, so recall and preci
 """
 
 import argparse
-import time
 from collections.abc import Iterator, Sequence
 
 from tabulate import tabulate
 from tqdm import tqdm
 
+from benchmarks.timing import clock
 from oshot_sga import AdaptivePredictor, load_detector
 from oshot_sga.data import load_dataset, read_record
 from oshot_sga.evaluation import to_entries
@@ -50,9 +50,9 @@ def compare(predictors: dict[str, AdaptivePredictor], spec: str) -> Iterator[lis
     for record in tqdm(dataset.records, spec, disable=None):
         picture = read_record(record)
         for setting, predictor in predictors.items():  # in turns, for fair times
-            start = time.perf_counter()
+            start = clock()
             instances = predictor.detect_rgb(picture)["instances"]
-            seconds[setting] += time.perf_counter() - start
+            seconds[setting] += clock() - start
             entries[setting].append(to_entries(instances, record, names))
     scorer, first = Scorer(dataset, names), next(iter(predictors))
     matches = {}

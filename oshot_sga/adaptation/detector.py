@@ -21,6 +21,7 @@ from oshot_sga.detectors import Detectron2Detector, NetworkDetector
 from oshot_sga.detectors.instances import resized
 from oshot_sga.detectors.network import Size
 from oshot_sga.modeling import InnerLoop, Step
+from oshot_sga.modeling.layers import folding_once
 from oshot_sga.modeling.scopes import (
     sharing_weights,
     temporarily,
@@ -76,12 +77,14 @@ class AdaptiveDetector(nn.Module):
         return f"Test-time method: {self.method}, {where}{self.reason and f'. {self.reason}'}"
 
     def forward(self, batched_inputs: Sequence[dict]) -> list[dict]:
-        with self._turn, torch.inference_mode(False), torch.no_grad():
-            outputs = []
-            for inputs in batched_inputs:
-                with temporarily(self.model.modules(), training=False, memo={}):
-                    outputs.append(self._process(inputs))
-            return outputs
+        with (
+            self._turn,
+            torch.inference_mode(False),
+            torch.no_grad(),
+            temporarily(self.model.modules(), training=False),
+            folding_once(self.model),
+        ):
+            return [self._process(inputs) for inputs in batched_inputs]
 
     def _process(self, inputs: dict) -> dict:
         image = inputs["image"].to(self.detector.device, copy=True)

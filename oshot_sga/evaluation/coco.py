@@ -1,8 +1,11 @@
 """COCO's AP over IoU 0.5 to 0.95, computed by pycocotools."""
 
 import io
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,8 @@ from oshot_sga.evaluation.boxes import Detections, Objects
 # pycocotools ignores an object whose area is out of range, and still matches it by ordinary
 # IoU. That is the rule for difficult objects, which its `iscrowd` is not.
 _IN_RANGE, _OUT_OF_RANGE = 1, -1
+
+_MOST_DETECTIONS = 100  # of a class in a picture
 
 _Row = dict[str, Any]
 
@@ -63,13 +68,29 @@ def _row(picture: int, box: list[float], runs: Any, **fields: Any) -> _Row:
 
 def _precision(objects: list[_Row], found: list[_Row], kind: str) -> np.ndarray:
     """(IoU thresholds, recalls, 1, 1, 1) for one class."""
+    by_picture = groupby(found, itemgetter("image_id"))
+    found = [row for _, rows in by_picture for row in islice(rows, _MOST_DETECTIONS)]
+    _merge_pictures_without_matches(objects, found)
     pictures = {row["image_id"] for row in (*objects, *found)}
     with redirect_stdout(io.StringIO()):
         run = COCOeval(_index(objects, pictures), _index(found, pictures), kind)
-        run.params.areaRng, run.params.maxDets = [[0, _IN_RANGE]], [100]
+        run.params.areaRng, run.params.maxDets = [[0, _IN_RANGE]], [len(found) + 1]
         run.evaluate()
         run.accumulate()
     return run.eval["precision"]
+
+
+def _merge_pictures_without_matches(objects: list[_Row], found: list[_Row]) -> None:
+    """pycocotools is slow for each picture, and most hold only objects or only detections.
+
+    Each run of those becomes one picture. The order stays, as it breaks ties between scores.
+    """
+    both = sorted({row["image_id"] for row in objects} & {row["image_id"] for row in found})
+    for offset, rows in enumerate((objects, found)):
+        for row in rows:
+            place = bisect_left(both, row["image_id"])
+            can_match = both[place : place + 1] == [row["image_id"]]
+            row["image_id"] = 3 * place + (2 if can_match else offset)
 
 
 def _index(rows: Iterable[_Row], pictures: Iterable[int]) -> COCO:

@@ -1,13 +1,15 @@
 """Subclasses of a detector's layers: the same weights and results, faster or safer in bf16."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from detectron2.layers import Conv2d
 from torch import Tensor, nn
 
+from oshot_sga.modeling.scopes import temporarily
 from oshot_sga.utils.errors import Diverged
 
 #: With fewer inputs, laying a linear layer's weights out for oneDNN costs more than it saves.
@@ -44,23 +46,37 @@ class FoldedConv(Conv2d):
     """
 
     fold: bool  # off for those who watch the norm's input
-    memo: dict | None  # set by those who know that the norm will not be written to
+    memo: dict | None  # set by `folding_once`
 
     def forward(self, x: Tensor, stride: int | None = None) -> Tensor:
         strides = (stride, stride) if stride else self.stride
         x, layout = _widened(x, strides), (strides, self.padding, self.dilation, self.groups)
         if not self.fold:
             return self.norm(F.conv2d(x, self.weight, None, *layout))
-        scale, shift = self._scale_and_shift()
+        key = _tensors_of(self.norm)
+        known = self.memo if self.memo and key in self.memo else _scales_and_shifts([self.norm])
+        scale, shift = known[key]
         return F.conv2d(x, self.weight * scale, shift, *layout)
 
-    def _scale_and_shift(self) -> tuple[Tensor, Tensor]:
-        norm, memo = self.norm, {} if self.memo is None else self.memo
-        key = weight, bias, mean, var = norm.weight, norm.bias, norm.running_mean, norm.running_var
-        if key not in memo:  # tensors hash by identity
-            scale = weight * (var + norm.eps).rsqrt()
-            memo[key] = scale.view(-1, 1, 1, 1), bias - mean * scale
-        return memo[key]
+
+def folding_once(model: nn.Module) -> AbstractContextManager:
+    """For a block that writes to no norm: work out all of them at its start, in four launches."""
+    layers = [layer for layer in model.modules() if isinstance(layer, FoldedConv)]
+    return temporarily(layers, memo=layers and _scales_and_shifts([x.norm for x in layers]))
+
+
+def _tensors_of(norm: Any) -> tuple[Tensor, ...]:
+    """As a key they go by identity, so a norm whose tensors were swapped is worked out anew."""
+    return norm.weight, norm.bias, norm.running_mean, norm.running_var
+
+
+def _scales_and_shifts(norms: list) -> dict[tuple, tuple[Tensor, Tensor]]:
+    keys = list(map(_tensors_of, norms))
+    weights, biases, means, variances = zip(*keys, strict=True)
+    deviations = torch._foreach_sqrt(torch._foreach_add(variances, [x.eps for x in norms]))
+    scales = torch._foreach_div(weights, deviations)
+    shifts = torch._foreach_addcmul(biases, means, scales, -1)
+    return {k: (x.view(-1, 1, 1, 1), y) for k, x, y in zip(keys, scales, shifts, strict=True)}
 
 
 class ConvolvedLinear(nn.Linear):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from oshot_sga.modeling.inner_loop import Loss, Step
 from oshot_sga.modeling.rotation import mirror_boxes
+from oshot_sga.modeling.scopes import pyramid_down_to
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class PseudoBoxes:
                 return None
             if step.flip:
                 view, boxes = image.flip(2), mirror_boxes(boxes, image.shape[2])
-            return model.rotation_losses(view, boxes, step.quarters, step.generator()).mean()
+            with pyramid_down_to(model.backbone, model.rotation_head.in_feature):
+                return model.rotation_losses(view, boxes, step.quarters, step.generator()).mean()
 
         return loss

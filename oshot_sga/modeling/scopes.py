@@ -2,9 +2,10 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
+from detectron2.modeling import FPN
 from torch import Tensor, nn
 from torch.func import functional_call
 
@@ -81,3 +82,17 @@ def temporarily(modules: Iterable[nn.Module], **values: Any) -> Iterator[None]:
     finally:
         for attributes, name, old in saved:
             attributes[name] = old
+
+
+def pyramid_down_to(backbone: nn.Module, level: str) -> AbstractContextManager:
+    """Have a feature pyramid leave out its levels that are finer than `level`, and cost most."""
+    if type(backbone) is not FPN:
+        return nullcontext()
+    names = list(backbone.output_shape())  # the finest first, unlike the layers
+    kept = max(len(backbone.lateral_convs) - names.index(level), 1)
+    return temporarily(
+        [backbone],
+        lateral_convs=backbone.lateral_convs[:kept],
+        output_convs=backbone.output_convs[:kept],
+        _out_features=names[len(backbone.lateral_convs) - kept :],
+    )

@@ -181,3 +181,14 @@ def test_a_subclass_adapts_through_its_own_input_and_inference():
     found = AdaptiveDetector(stock_config(ours.cfg), stock)([negative])[0]["instances"]
     assert len(found) and found.pred_classes.all()
     assert torch.equal(found.tag, found.pred_classes + 10)
+
+
+@pytest.mark.parametrize("backbone", [{}, FPN], ids=["C4", "FPN"])
+def test_no_step_reads_a_value_back_from_the_device(backbone):
+    def reads(steps):
+        detector = adaptive("rotation", backbone, {"TEST.ADAPT.STEPS": steps, "TEST.ADAPT.LR": 0.0})
+        with torch.profiler.profile() as profile:
+            detector([picture()])
+        return sum(x.name in ("aten::is_nonzero", "aten::nonzero") for x in profile.events())
+
+    assert reads(3) == reads(1) > 0

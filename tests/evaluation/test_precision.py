@@ -63,9 +63,7 @@ def test_ap50_matches_a_plain_loop(seed):
     assert scores["AP50"] == pytest.approx(np.mean(list(scores["per_class"].values())))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_ap_matches_pycocotools(seed):
-    truth, entries = random_case(seed, crowd=0.15)
+def pycocotools_on(truth, entries):
     coco = COCO()
     coco.dataset = coco_of(truth)
     coco.createIndex()
@@ -77,6 +75,23 @@ def test_ap_matches_pycocotools(seed):
     oracle = COCOeval(coco, coco.loadRes(results), "bbox")
     oracle.params.recThrs = np.linspace(0, 1, 101)
     oracle.evaluate(), oracle.accumulate(), oracle.summarize()
+    return oracle
+
+
+def test_ties_and_the_limit_of_100_count_as_in_pycocotools():
+    truth, entries = random_case(0)
+    entries = [[x | {"score": round(x["score"], 1)} for x in each] for each in entries]
+    truth += [[], [], [thing("cat", A)]]
+    entries += [[found("cat", FAR, 0.5)] * 120] * 2
+    entries += [[found("cat", FAR, 0.3)] * 100 + [found("cat", A, 0.2)]]
+    expected = 100 * pycocotools_on(truth, entries).stats[0]
+    assert scores_of(truth, entries)["AP"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ap_matches_pycocotools(seed):
+    truth, entries = random_case(seed, crowd=0.15)
+    oracle = pycocotools_on(truth, entries)
     scores = scores_of(truth, entries)
     assert [scores["AP"], scores["AP50_101point"]] == pytest.approx(100 * oracle.stats[:2])
 

@@ -21,6 +21,12 @@ from oshot_sga.utils.files import atomic_write, file_digest
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+#: How an SGA model was built if it was saved before these keys existed.
+_FIRST_SGA = {
+    "SGA.DISCRIMINATOR": "deep",
+    "SGA.DISCRIMINATOR_RATE": 1.0,
+    "SGA.HARDNESS": "joint",
+}
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,8 @@ def _our_config(contents: dict, name: str) -> dict:
             f"{name} has a damaged format_version or config. Save its `model` alone, and give "
             "that with its config file."
         )
-    return config
+    aligns = any(name.startswith("aligner.") for name in contents["model"])
+    return _FIRST_SGA | config if aligns else config
 
 
 def saved_config(weights: str) -> dict:

@@ -16,7 +16,7 @@ from oshot_sga.config.values import merge
 
 logger = logging.getLogger(__name__)
 
-_THE_MODEL = ("MODEL.", "INPUT.", "META.", "SGA.STAGES")
+_THE_MODEL = ("MODEL.", "INPUT.", "META.", "SGA.DISCRIMINATOR", "SGA.STAGES")
 _NEVER = ("MODEL.DEVICE", "MODEL.WEIGHTS", "MODEL.NEW_CLASSES")
 #: What a new run decides for itself.
 _THE_METHOD = (
@@ -26,6 +26,7 @@ _THE_METHOD = (
     "MODEL.META_ARCHITECTURE",
     "MODEL.OPTIONS.",
     "MODEL.ROTATION.",
+    "SGA.DISCRIMINATOR",
     "SGA.STAGES",
 )
 #: Keys that steer sampling, losses and filtering. Every other key counts as architecture, so one

@@ -15,7 +15,9 @@ _CHOICES = {
     "MODEL.ROTATION.HEAD": ("auto", "res5", "linear"),
     "MODEL.ROTATION.TURNS": ("step", "box"),
     "META.VIEWS": ("plain", "grey", "jitter"),
+    "SGA.DISCRIMINATOR": ("shallow", "deep"),
     "SGA.FOCAL": ("scaled", "raw", "fixed"),
+    "SGA.HARDNESS": ("separate", "joint"),
     "SOLVER.OPTIMIZER": ("sgd", "adamw", "relative_adamw"),
     "TEST.ADAPT.PRECISION": ("auto", "fp32", "bf16"),
     "TEST.ADAPT.REGION": ("boxes", "image"),
@@ -38,6 +40,7 @@ _FRACTIONS = (
 )
 _POSITIVE = (
     "SGA.BANDWIDTH",
+    "SGA.DISCRIMINATOR_RATE",
     "SGA.EPOCH",
     "SGA.MAX_DRAWS",
     "SOLVER.CHECKPOINT_PERIOD",

@@ -74,15 +74,21 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.SGA = CfgNode()
     # The backbone stages that get a discriminator. Empty: its first three, such as res2 to res4.
     cfg.SGA.STAGES = ()
+    # `shallow`, which learns at any picture size, or the authors' `deep` one.
+    cfg.SGA.DISCRIMINATOR = "shallow"
+    # The factor on the discriminators' gradients, and so under SGD on their learning rate.
+    cfg.SGA.DISCRIMINATOR_RATE = 30.0
     # The focal exponent: hardness `scaled` to FOCAL_EXPONENT +- 1, `raw` hardness, or `fixed`.
     cfg.SGA.FOCAL = "scaled"
     # The fixed exponent, or the middle of the scaled one's range.
     cfg.SGA.FOCAL_EXPONENT = 5.0
     # The factor on the reversed gradient that reaches the backbone.
     cfg.SGA.REVERSAL = 1.0
+    # The norm in hardness: `separate` for each picture, as the authors have it, or `joint`.
+    cfg.SGA.HARDNESS = "separate"
     # The hardness loss's weight (beta in Eq. 6 of SGA).
     cfg.SGA.HARDNESS_WEIGHT = 0.25
-    # The RBF kernel's deviation, for the root mean square difference over channels.
+    # `joint`: the RBF kernel's deviation, for the root mean square difference over channels.
     cfg.SGA.BANDWIDTH = 0.25
     # Train only on pairs that are no harder than the threshold (Eq. 7).
     cfg.SGA.SAMPLING = False

@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from detectron2.config import CfgNode
@@ -96,14 +96,15 @@ def _keep_rotation_head(cfg: CfgNode, start: dict) -> None:
     cfg.MODEL.ROTATION.HEAD = start["MODEL.ROTATION.HEAD"]
 
 
-def warn_of_overlap(data: TrainingSet, test_sets: Sequence[Dataset]) -> Iterator[tuple]:
-    """Say so when a run is scored on pictures that it trains on."""
+def warn_of_overlap(data: TrainingSet, test_sets: Sequence[Dataset]) -> list[tuple]:
+    """Say so when a run is scored on pictures that it trains on, and list each such overlap."""
+    overlaps = []
     for kind, records in (("with", data.source), ("without", data.target)):
         trained = {Path(record["file_name"]).resolve() for record in records}
         for dataset in test_sets if trained else ():
             seen = sum(Path(record["file_name"]).resolve() in trained for record in dataset.records)
             if seen:
-                yield dataset.name, kind, seen
+                overlaps.append((dataset.name, kind, seen))
                 logger.warning(
                     "%d of the %d test pictures of %s are also trained on, %s their labels",
                     seen,
@@ -111,3 +112,4 @@ def warn_of_overlap(data: TrainingSet, test_sets: Sequence[Dataset]) -> Iterator
                     dataset.name,
                     kind,
                 )
+    return overlaps

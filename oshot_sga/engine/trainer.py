@@ -63,7 +63,7 @@ class Trainer(TrainerBase):
         cfg, self.data = self.prepare(cfg)
         self.cfg = cfg
         self.tester = Tester(cfg, self.data.classes)
-        self.tester.overlap = list(warn_of_overlap(self.data, self.tester.datasets))
+        self.tester.overlap = warn_of_overlap(self.data, self.tester.datasets)
         with seeded(cfg.SEED), building("MODEL"):
             self.detector: Any = self.build_model(cfg).train()
         device = self.detector.device

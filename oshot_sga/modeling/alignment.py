@@ -17,7 +17,8 @@ from detectron2.utils import comm
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
-from oshot_sga.modeling.acceleration import accelerate
+from oshot_sga.modeling.discriminators import DISCRIMINATORS
+from oshot_sga.modeling.hardness import joint_hardness, separate_hardness
 from oshot_sga.utils.errors import UserError
 
 SOURCE, TARGET = 1, 0
@@ -41,28 +42,14 @@ def stage_shapes(backbone: Backbone, names: Sequence[str]) -> dict[str, ShapeSpe
     return {name: ShapeSpec(channels=channels[name], stride=strides[name]) for name in names}
 
 
-def hardness(source: Tensor, target: Tensor, bandwidth: float) -> Tensor:
-    """Eq. 3 of SGA, squared, for one pair of (1, C, H, W) maps: from 0 (alike) towards 2.
-
-    Each channel is normalised over both pictures together and without parameters. A norm of
-    each picture alone would erase the difference, and a learnt scale could shrink it.
-    """
-    cells = [x.permute(0, 2, 3, 1).flatten(0, 2) for x in (source, target)]
-    both = torch.cat(cells).to(torch.promote_types(source.dtype, torch.float32))
-    active = F.batch_norm(both, None, None, training=True).relu_()
-    first, second = (part.mean(0) for part in active.split([len(x) for x in cells]))
-    distance = (first - second).square().mean()
-    return 2 - 2 * torch.exp(-distance / (2 * bandwidth**2))
-
-
 def focal_domain_loss(logits: Tensor, domain: int, exponent: Tensor) -> Tensor:
-    """Eq. 4 of SGA for (N, 2) logits and (N,) exponents, which get no gradient."""
+    """Eq. 4 of SGA for (N, 2) logits. The exponent gets no gradient."""
     log_p = logits.log_softmax(dim=1)
     # (1 - p) ** exponent, in a form whose gradient stays finite at p = 1.
     return -((exponent.detach() * log_p[:, 1 - domain]).exp() * log_p[:, domain]).mean()
 
 
-class _ReverseGradient(torch.autograd.Function):
+class _ScaleGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, factor: float) -> Tensor:
         ctx.factor = factor
@@ -70,29 +57,7 @@ class _ReverseGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient * -ctx.factor, None
-
-
-class _InstanceNorm(nn.GroupNorm):
-    """As one group a channel, which unlike `InstanceNorm2d` keeps a channels-last layout."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if x[0, 0].numel() == 1:  # normalising a single cell would leave nothing of it
-            return x * self.weight[:, None, None] + self.bias[:, None, None]
-        return super().forward(x)
-
-
-class Discriminator(nn.Sequential):
-    """A (N, C, H, W) map to (N, 2) domain logits. Finer maps get more layers."""
-
-    def __init__(self, shape: ShapeSpec) -> None:
-        widths = {4: [256] * 5, 8: [256] * 4}.get(shape.stride, [512, 256, 256])
-        layers: list[nn.Module] = []
-        for before, after in zip([shape.channels, *widths], widths, strict=False):
-            conv = nn.Conv2d(before, after, 3, stride=2, padding=1, bias=False)
-            layers += [conv, _InstanceNorm(after, after), nn.ReLU()]
-        super().__init__(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 2))
-        accelerate(self)
+        return gradient * ctx.factor, None
 
 
 @dataclass(frozen=True)
@@ -114,18 +79,26 @@ class StageAligner(nn.Module):
         self,
         *,
         stages: dict[str, ShapeSpec],
+        discriminator: str = "shallow",
+        discriminator_rate: float = 30.0,
         focal: str = "scaled",
         focal_exponent: float = 5.0,
         reversal: float = 1.0,
+        hardness: str = "separate",
         hardness_weight: float = 0.25,
         bandwidth: float = 0.25,
     ) -> None:
         """The arguments are the config's SGA keys; `stage_shapes` gives `stages`."""
         super().__init__()
         self.strides = {name: shape.stride for name, shape in stages.items()}
-        self.discriminators = nn.ModuleDict({n: Discriminator(s) for n, s in stages.items()})
+        self.discriminators = nn.ModuleDict(
+            {name: DISCRIMINATORS[discriminator](shape) for name, shape in stages.items()}
+        )
+        self.discriminator_rate = discriminator_rate
         self.focal, self.focal_exponent, self.reversal = focal, focal_exponent, reversal
-        self.hardness_weight, self.bandwidth = hardness_weight, bandwidth
+        joint = partial(joint_hardness, bandwidth=bandwidth)
+        self.hardness = {"separate": separate_hardness, "joint": joint}[hardness]
+        self.hardness_weight = hardness_weight
         # The lowest and the highest hardness trained on at each stage; empty at first.
         self.register_buffer("hardness_range", torch.tensor([[2.0], [0.0]]).repeat(1, len(stages)))
 
@@ -133,9 +106,12 @@ class StageAligner(nn.Module):
     def from_config(cls, cfg: CfgNode, backbone: Backbone) -> dict:
         return {
             "stages": stage_shapes(backbone, cfg.SGA.STAGES),
+            "discriminator": cfg.SGA.DISCRIMINATOR,
+            "discriminator_rate": cfg.SGA.DISCRIMINATOR_RATE,
             "focal": cfg.SGA.FOCAL,
             "focal_exponent": cfg.SGA.FOCAL_EXPONENT,
             "reversal": cfg.SGA.REVERSAL,
+            "hardness": cfg.SGA.HARDNESS,
             "hardness_weight": cfg.SGA.HARDNESS_WEIGHT,
             "bandwidth": cfg.SGA.BANDWIDTH,
         }
@@ -156,7 +132,7 @@ class StageAligner(nn.Module):
             yield maps
 
     def compare(self, source: dict[str, Tensor], target: dict[str, Tensor]) -> StagePair:
-        values = [hardness(source[name], target[name], self.bandwidth) for name in self.strides]
+        values = [self.hardness(source[name], target[name]) for name in self.strides]
         return StagePair(source, target, torch.stack(values))
 
     def forward(self, pairs: Sequence[StagePair]) -> dict[str, Tensor]:
@@ -164,19 +140,25 @@ class StageAligner(nn.Module):
         hardnesses = torch.stack([pair.hardness for pair in pairs])
         exponents = self._exponents(hardnesses.detach())
         losses, beliefs = {}, []
-        for name, exponent in zip(self.strides, exponents.T, strict=True):
+        for name, stage_exponents in zip(self.strides, exponents.T, strict=True):
             terms = []
-            for domain in (SOURCE, TARGET):
-                maps = [(p.source if domain == SOURCE else p.target)[name] for p in pairs]
-                reversed_maps = (_ReverseGradient.apply(x, self.reversal) for x in maps)
-                logits = torch.cat([self.discriminators[name](x) for x in reversed_maps])
-                terms.append(focal_domain_loss(logits.to(exponent.dtype), domain, exponent))
-                beliefs.append(F.softmax(logits.detach().float(), dim=1)[:, domain])
+            for pair, exponent in zip(pairs, stage_exponents, strict=True):
+                for domain, maps in ((SOURCE, pair.source), (TARGET, pair.target)):
+                    logits = self._judge(name, maps[name]).to(exponent.dtype)
+                    terms.append(focal_domain_loss(logits, domain, exponent))
+                    beliefs.append(F.softmax(logits.detach(), dim=1)[:, domain].mean())
             losses[f"loss_domain_{name}"] = torch.stack(terms).mean()
         if self.hardness_weight:
             losses["loss_hardness"] = self.hardness_weight * hardnesses.mean()
-        _log(hardnesses.detach(), torch.cat(beliefs))
+        _log(hardnesses.detach(), torch.stack(beliefs))
         return losses
+
+    def _judge(self, stage: str, features: Tensor) -> Tensor:
+        """The discriminator's rate is raised through its gradient, which needs no optimizer of
+        ours. The backbone gets the plain gradient, reversed."""
+        rate = self.discriminator_rate
+        features = _ScaleGradient.apply(features, -self.reversal / rate)
+        return _ScaleGradient.apply(self.discriminators[stage](features), rate)
 
     def _exponents(self, hardnesses: Tensor) -> Tensor:
         """(N, S) focal exponents."""
@@ -195,7 +177,7 @@ class StageAligner(nn.Module):
 
 
 def _log(hardnesses: Tensor, beliefs: Tensor) -> None:
-    """`beliefs` are the discriminators' probabilities of the true domain."""
+    """`beliefs` are the discriminators' probabilities of each picture's true domain."""
     storage = get_event_storage()
     values = {
         "hardness": hardnesses,

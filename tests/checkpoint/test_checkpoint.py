@@ -172,6 +172,26 @@ def test_new_classes_keep_all_but_the_last_layers(save_detector):
     assert_same_weights({name: model.state_dict()[name] for name in kept}, kept)
 
 
+def test_an_sga_run_from_before_the_choice_of_discriminator_opens_and_resumes(tmp_path):
+    first = {"SGA.DISCRIMINATOR": "deep", "SGA.DISCRIMINATOR_RATE": 1.0, "SGA.HARDNESS": "joint"}
+    scenes = write_voc(tmp_path / "scenes", random_scenes(3))
+    run = {"DATASETS.TRAIN": scenes, "DATASETS.TARGET": scenes, "DATASETS.TEST": ()}
+    run |= {"SGA.STAGES": ("res4",), "SOLVER.MAX_ITER": 1, "OUTPUT_DIR": tmp_path / "run"}
+    Trainer(tiny_config("ablations/sga_l", run | first)).train()
+    saved = torch.load(path := tmp_path / "run/model_final.pth", weights_only=True)
+    saved["config"] = {k: v for k, v in saved["config"].items() if k not in first}
+    torch.save(saved, path)
+
+    assert_same_weights(
+        AdaptivePredictor.from_checkpoint(path).model.model.state_dict(), saved["model"]
+    )
+    with pytest.raises(UserError, match=r"SGA\.DISCRIMINATOR was 'deep' and is 'shallow'"):
+        Trainer(tiny_config("ablations/sga_l", run)).resume_or_load()
+    trainer = Trainer(tiny_config("ablations/sga_l", run | first))
+    trainer.resume_or_load()
+    assert_same_weights(trainer.detector.state_dict(), saved["model"])
+
+
 def test_a_format_1_run_resumes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = write_voc(Path("scenes"), random_scenes(7))

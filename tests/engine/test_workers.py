@@ -26,7 +26,7 @@ TWO = {
     "SOLVER.MAX_ITER": 3,
 }
 META = {"META.INNER_STEPS": 2, "META.START": 0.0}
-GATE = {"SGA.THRESHOLD": 0.05, "SGA.EPOCH": 9.0, "SGA.MAX_DRAWS": 3}
+GATE = {"SGA.HARDNESS": "joint", "SGA.THRESHOLD": 0.05, "SGA.EPOCH": 9.0, "SGA.MAX_DRAWS": 3}
 
 
 def train_and_record(cfg, folder):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,9 @@ from detectron2.layers import ShapeSpec
 from detectron2.utils.events import EventStorage
 
 from oshot_sga import StageAligner
-from oshot_sga.modeling.alignment import SOURCE, TARGET, Discriminator, focal_domain_loss, hardness
+from oshot_sga.modeling.alignment import SOURCE, TARGET, focal_domain_loss
+from oshot_sga.modeling.discriminators import DISCRIMINATORS
+from oshot_sga.modeling.hardness import joint_hardness, separate_hardness
 from tests.tiny import FPN, picture, tiny_config, tiny_model
 
 STAGES = {
@@ -15,17 +19,18 @@ STAGES = {
 }
 
 
-def numpy_hardness(source, target, bandwidth):
-    """Eq. 3 with its three sums, for one sample of each domain."""
-    source, target = (
-        x.detach().double().numpy()[0].reshape(x.shape[1], -1).T for x in (source, target)
+def numpy_hardness(source, target, bandwidth=None):
+    """Eq. 3 with its three sums, for one sample of each domain. No bandwidth: the authors'."""
+    maps = [x.detach().double().numpy()[0].reshape(x.shape[1], -1).T for x in (source, target)]
+    scopes = [np.concatenate(maps)] * 2 if bandwidth else maps
+    a, b = (
+        np.maximum((x - scope.mean(0)) / np.sqrt(scope.var(0) + 1e-5), 0).mean(0)
+        for x, scope in zip(maps, scopes, strict=True)
     )
-    both = np.concatenate([source, target])
-    mean, variance = both.mean(0), both.var(0)
-    a, b = (np.maximum((x - mean) / np.sqrt(variance + 1e-5), 0).mean(0) for x in (source, target))
+    variance = bandwidth**2 * len(a) if bandwidth else 81
 
     def kernel(x, y):
-        return np.exp(-np.mean((x - y) ** 2) / (2 * bandwidth**2))
+        return np.exp(-np.sum((x - y) ** 2) / (2 * variance))
 
     return kernel(a, a) + kernel(b, b) - 2 * kernel(a, b)
 
@@ -44,21 +49,23 @@ def random_maps(seed, shift=0.0, side=20):
     }
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_hardness_is_equation_3(seed):
-    torch.manual_seed(seed)
-    source, target = torch.randn(1, 5, 7, 9), 2 * torch.rand(1, 5, 4, 3)
-    assert hardness(source, target, 0.3).item() == pytest.approx(
-        numpy_hardness(source, target, 0.3), rel=1e-4
-    )
+@pytest.mark.parametrize("size", [(4, 3), (1, 2), (1, 1)])
+def test_hardness_is_equation_3(size):
+    torch.manual_seed(0)
+    source, target = torch.randn(1, 5, 7, 9), 2 * torch.rand(1, 5, *size)
+    found = joint_hardness(source, target, 0.3), separate_hardness(source, target)
+    expected = numpy_hardness(source, target, 0.3), numpy_hardness(source, target)
+    assert [x.item() for x in found] == pytest.approx(expected, rel=1e-4)
 
 
-def test_hardness_ignores_a_common_scale_and_has_a_gradient_at_zero():
-    source, target = torch.rand(1, 5, 7, 9, requires_grad=True), torch.rand(1, 5, 7, 9) + 0.2
+@pytest.mark.parametrize("hardness", [separate_hardness, partial(joint_hardness, bandwidth=0.3)])
+def test_hardness_ignores_a_common_scale_and_has_a_gradient_at_zero(hardness):
+    torch.manual_seed(0)
+    source, target = torch.rand(1, 5, 7, 9, requires_grad=True), torch.rand(1, 5, 7, 9) ** 2
     torch.testing.assert_close(
-        hardness(30 * source, 30 * target, 0.3), hardness(source, target, 0.3), atol=1e-3, rtol=0
+        hardness(30 * source, 30 * target), hardness(source, target), atol=0, rtol=0.01
     )
-    same = hardness(source, source.detach(), 0.3)
+    same = hardness(source, source.detach())
     assert same == 0
     assert torch.autograd.grad(same, source)[0].isfinite().all()
 
@@ -81,20 +88,28 @@ def test_the_focal_loss_has_a_finite_gradient_when_the_discriminator_is_certain(
 
 
 @pytest.mark.parametrize("focal", ["scaled", "raw", "fixed"])
-def test_the_losses_are_equations_5_and_6(focal):
-    aligner = StageAligner(stages=STAGES, focal=focal)
+@pytest.mark.parametrize(
+    ("discriminator", "hardness"), [("shallow", "joint"), ("deep", "separate")]
+)
+def test_the_losses_are_equations_5_and_6(focal, discriminator, hardness):
+    aligner = StageAligner(
+        stages=STAGES, focal=focal, discriminator=discriminator, hardness=hardness
+    )
+    bandwidth = 0.25 if hardness == "joint" else None
     maps = [(random_maps(i), random_maps(i + 9, shift)) for i, shift in enumerate([0.1, 0.3, 0.8])]
     with EventStorage():
         losses = aligner([aligner.compare(*pair) for pair in maps])
-    hard = {n: np.array([numpy_hardness(s[n], t[n], 0.25) for s, t in maps]) for n in STAGES}
+    hard = {n: np.array([numpy_hardness(s[n], t[n], bandwidth) for s, t in maps]) for n in STAGES}
     for name, values in hard.items():
         scaled = 4 + 2 * (values - values.min()) / np.ptp(values)
-        exponent = {"scaled": scaled, "raw": values, "fixed": 5}[focal]
+        exponent = {"scaled": scaled, "raw": values, "fixed": [5] * 3}[focal]
         judge = aligner.discriminators[name]
-        expected = sum(
-            0.5
-            * numpy_focal(judge(torch.cat([pair[side][name] for pair in maps])), domain, exponent)
-            for side, domain in enumerate([1, 0])
+        expected = np.mean(
+            [
+                numpy_focal(judge(pair[side][name]), domain, own)
+                for pair, own in zip(maps, exponent, strict=True)
+                for side, domain in enumerate([1, 0])
+            ]
         )
         assert losses[f"loss_domain_{name}"].item() == pytest.approx(expected, rel=1e-3)
     assert losses["loss_hardness"].item() == pytest.approx(
@@ -109,25 +124,48 @@ def test_the_exponent_follows_the_running_range():
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_the_backbone_climbs_the_loss_that_the_discriminator_descends(stage):
-    aligner = StageAligner(stages=STAGES, focal="fixed", focal_exponent=0, hardness_weight=0)
-    source, target, judge = random_maps(0), random_maps(1, 0.5), aligner.discriminators[stage]
-    inputs = [source[stage], target[stage], judge[0].weight]
-    logits = torch.cat([judge(source[stage]), judge(target[stage])])
-    plain = torch.autograd.grad(
-        torch.nn.functional.cross_entropy(logits, torch.tensor([1, 0])), inputs
+@pytest.mark.parametrize("kind", DISCRIMINATORS)
+def test_the_backbone_climbs_the_loss_that_the_discriminator_descends(stage, kind):
+    plain_loss = {"focal": "fixed", "focal_exponent": 0, "hardness_weight": 0}
+    aligner = StageAligner(
+        stages=STAGES, discriminator=kind, discriminator_rate=7, reversal=2, **plain_loss
     )
+    source, target, judge = random_maps(0), random_maps(1, 0.5), aligner.discriminators[stage]
+    inputs = [source[stage], target[stage], next(judge.parameters())]
+    logits = torch.cat([judge(source[stage]), judge(target[stage])])
+    domains = torch.tensor([1, 0]).repeat_interleave(len(logits) // 2)
+    plain = torch.autograd.grad(torch.nn.functional.cross_entropy(logits, domains), inputs)
     with EventStorage():
         losses = aligner([aligner.compare(source, target)])
     found = torch.autograd.grad(sum(losses.values()), inputs)
-    for gradient, expected, sign in zip(found, plain, [-1, -1, 1], strict=True):
-        assert (gradient - sign * expected).norm() < 1e-3 * expected.norm()
+    for gradient, expected, factor in zip(found, plain, [-2, -2, 7], strict=True):
+        assert (gradient / factor - expected).norm() < 1e-3 * expected.norm()
 
 
 @pytest.mark.parametrize("side", [1, 3, 16])
-def test_a_discriminator_still_sees_a_small_map(side):
-    judge = Discriminator(STAGES["res2"])
-    assert not torch.allclose(*judge(torch.randn(2, 4, side, side)))
+@pytest.mark.parametrize("kind", DISCRIMINATORS)
+def test_a_discriminator_still_sees_a_small_map(side, kind):
+    judge = DISCRIMINATORS[kind](STAGES["res2"])
+    assert not torch.allclose(*(judge(torch.randn(1, 4, side, side)) for _ in range(2)))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 3), (16, 22), (38, 50)])
+def test_the_default_discriminator_learns_the_domains_at_any_size(size):
+    """On fixed features whose channels' means differ, at the papers' rate, judged on new maps."""
+    torch.manual_seed(0)
+    aligner = StageAligner(stages={"res4": ShapeSpec(32, stride=16)})
+    shift, optimizer = 0.7 * torch.randn(32, 1, 1), torch.optim.SGD(aligner.parameters(), 1e-3, 0.9)
+
+    def maps(offset):
+        content = 0.5 * torch.randn(1, 32, 1, 1) + 0.5 * torch.randn(1, 32, *size)
+        return {"res4": (content + offset).relu()}
+
+    with EventStorage() as storage:
+        for _ in range(150):
+            optimizer.zero_grad()
+            sum(aligner([aligner.compare(maps(0), maps(shift))]).values()).backward()
+            optimizer.step()
+    assert storage.history("sga/discriminator_accuracy").avg(50) > 0.8
 
 
 def test_padding_does_not_change_hardness():

@@ -6,13 +6,13 @@ from detectron2.layers import ShapeSpec
 from torch import nn
 
 from oshot_sga.modeling.acceleration import prefer_onednn
-from oshot_sga.modeling.alignment import Discriminator
+from oshot_sga.modeling.discriminators import DeepDiscriminator
 from tests.tiny import tiny_config, tiny_model
 
 
 def strided_convolution(owner):
     if owner == "discriminator":
-        return Discriminator(ShapeSpec(4, stride=4))[3]
+        return DeepDiscriminator(ShapeSpec(4, stride=4))[3]
     wide = {"MODEL.RESNETS.NORM": owner, "MODEL.RESNETS.WIDTH_PER_GROUP": 32}
     wide |= {"MODEL.RESNETS.STEM_OUT_CHANNELS": 32, "MODEL.RESNETS.RES2_OUT_CHANNELS": 32}
     return tiny_model(tiny_config("baseline", wide)).backbone.res4[0].conv2

@@ -10,6 +10,7 @@ from detectron2.config import CfgNode
 from detectron2.structures import Instances
 from detectron2.utils.registry import Registry
 from torch import Tensor
+from torchvision.transforms.v2.functional import resize
 
 from oshot_sga.detectors import NetworkDetector
 from oshot_sga.modeling import Step
@@ -54,6 +55,11 @@ class Adaptation:
     def detect(self, image: Tensor, plain: Detect) -> Instances:
         """The final detections, given a function that detects without this method."""
         return plain(image)
+
+
+def scaled(image: Tensor, scale: float) -> Tensor:
+    sides = [max(round(side * scale), 1) for side in image.shape[1:]]
+    return image if scale == 1 else resize(image, sides)
 
 
 def picture_seed(cfg: CfgNode, image: Tensor) -> int:

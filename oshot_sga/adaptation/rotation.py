@@ -4,7 +4,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from oshot_sga.adaptation.method import ADAPTATION_REGISTRY, Adaptation
+from oshot_sga.adaptation.method import ADAPTATION_REGISTRY, Adaptation, scaled
 from oshot_sga.detectors import NetworkDetector
 from oshot_sga.modeling import PseudoBoxes, Step
 from oshot_sga.modeling.inner_loop import Loss
@@ -25,7 +25,8 @@ class Rotation(Adaptation):
 
     @cached_property
     def _loss(self) -> Loss:
-        return PseudoBoxes.from_config(self.cfg).rotation_loss(self.model.network, self.image)
+        image = scaled(self.image, self.cfg.TEST.ADAPT.STEP_SCALE)
+        return PseudoBoxes.from_config(self.cfg).rotation_loss(self.model.network, image)
 
     def loss(self, step: Step) -> Tensor | None:
         return self._loss(step)

@@ -3,9 +3,8 @@
 import torch
 from detectron2.structures import Instances
 from torch import Tensor
-from torchvision.transforms.v2.functional import resize
 
-from oshot_sga.adaptation.method import ADAPTATION_REGISTRY, Adaptation, Detect
+from oshot_sga.adaptation.method import ADAPTATION_REGISTRY, Adaptation, Detect, scaled
 from oshot_sga.detectors.fusion import SAME_OBJECT_IOU, best_first, cluster
 from oshot_sga.detectors.instances import can_mirror, mirrored, resized
 
@@ -37,8 +36,5 @@ class Views(Adaptation):
 
 
 def _detect_in_view(image: Tensor, plain: Detect, scale: float) -> Instances:
-    if scale == 1:
-        return plain(image)
     height, width = image.shape[1:]
-    view = resize(image, [max(round(side * scale), 1) for side in (height, width)])
-    return resized(plain(view), (height, width))
+    return resized(plain(scaled(image, scale)), (height, width))

@@ -139,6 +139,7 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     # An integer, or a list to score several counts; 0 is the unadapted detector. None: [0, 5].
     cfg.TEST.ADAPT.STEPS = None
     # `fp32`, `bf16`, or `auto`: bf16 on a CPU that has it. On a GPU, one picture is faster in fp32.
+    # `fp32` also decodes a large JPEG whole, and not just as large as the model needs it.
     cfg.TEST.ADAPT.PRECISION = "auto"
     # The inner loop's step size (alpha in Algorithms 1 and 2).
     cfg.TEST.ADAPT.LR = 3e-4
@@ -156,6 +157,8 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.TEST.ADAPT.PROPOSALS = 48
     # Find the pseudo-boxes afresh at every step, as Algorithm 2 does.
     cfg.TEST.ADAPT.REFRESH_BOXES = False
+    # `rotation`: the size of the picture that it takes its steps on, relative to the input.
+    cfg.TEST.ADAPT.STEP_SCALE = 1.0
     # `statistics`: the picture's share in the batch norms' means and variances.
     cfg.TEST.ADAPT.STATISTICS_MIX = 0.1
     # `statistics`: how far from the training pictures a picture must be to lose its plain

@@ -1,6 +1,6 @@
 """How time and memory grow with the input, through the commands that users call.
 
-    python -m benchmarks.scale [start_up] [loading] [scoring] [models] [memory] [feeding]
+    python -m benchmarks.scale [start_up] [loading] [scoring] [interfaces] [memory] [feeding]
 
 Each row is a ratio within one run. Ten times the input should cost at most ten times the time.
 """
@@ -16,17 +16,18 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
+from PIL import Image
 from tabulate import tabulate
 
-from benchmarks.speed import Row, build, compare
+from benchmarks.speed import Contest, Row, build, compare, pixels
 from benchmarks.timing import hardware
 from oshot_sga import AdaptiveDetector, build_train_loader, load_config
 from oshot_sga.data import load_dataset
 from tests import trees
-from tests.oracles import stock_twin
-from tests.tiny import FPN, picture
+from tests.tiny import picture, tiny_model
 
 
 def command(*words: object) -> None:
@@ -85,18 +86,21 @@ def scoring(folder: Path) -> Iterator[Row]:
     yield from compare(jobs, 1, tuple(jobs), warm_up=False)
 
 
-def models(folder: Path) -> Iterator[Row]:
-    """Other architectures and sizes than benchmarks/speed.py has, with default settings."""
-    fpn = {key: value for key, value in FPN.items() if not key.endswith(("_DIM", "CHANNELS"))}
-    fpn |= {"MODEL.ROI_BOX_HEAD.NUM_FC": 2, "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": 7}
-    for name, settings, size in (("FPN", fpn, (600, 800)), ("C4", {}, (1024, 2048))):
-        cfg, model = build("oshot", "cpu", settings)
-        inputs, stock = [picture(size=size)], f"stock {name} detection, {size[0]}x{size[1]}"
-        jobs = {stock: partial(torch.no_grad()(stock_twin(cfg, model).forward), inputs)}
-        for method in ("rotation", "auto"):
-            cfg.TEST.ADAPT.METHOD = method
-            jobs[method] = partial(AdaptiveDetector(cfg, model), inputs)
-        yield from compare(jobs, 1, ("rotation", stock), ("auto", stock))
+def interfaces(folder: Path) -> Iterator[Row]:
+    """Both Python interfaces on a small model, where reading a large picture is not negligible."""
+    overlays = ["sizes/cpu", Path(__file__).with_name("small_fpn.yaml")]
+    cfg = load_config("baseline", overlays, ["MODEL.WEIGHTS", "", "MODEL.DEVICE", "cpu"])
+    contest = Contest(cfg, tiny_model(cfg))
+    predictor = contest.ours("none", "auto")
+    for size in ((375, 500), (3000, 4000)):
+        Image.fromarray(pixels(size)).save(path := str(folder / "photo.jpg"), quality=90)
+        jobs = {
+            f"Detector, a {size[1]}x{size[0]} JPEG": partial(predictor.detector, path),
+            f"AdaptivePredictor, a {size[1]}x{size[0]} JPEG": partial(predictor, path),
+        }
+        pairs = [(name, "stock, fp32") for name in jobs]
+        jobs["stock, fp32"] = partial(lambda x: contest.stock("fp32", cv2.imread(x)), path)
+        yield from compare(jobs, 3, *pairs)
 
 
 def memory(folder: Path) -> Iterator[Row]:
@@ -135,7 +139,9 @@ def feeding(folder: Path) -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {each.__name__: each for each in (start_up, loading, scoring, models, memory, feeding)}
+    groups = {
+        each.__name__: each for each in (start_up, loading, scoring, interfaces, memory, feeding)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="|".join(groups))
     rows: list[Row] = []

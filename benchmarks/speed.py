@@ -81,8 +81,9 @@ class Contest:
             self._stock(bgr)
 
     def ours(self, method: str, precision: str) -> AdaptivePredictor:
+        """Further keys of TEST.ADAPT may follow the method, each with its value."""
         cfg = self.cfg.clone()
-        cfg.TEST.ADAPT.METHOD, cfg.TEST.ADAPT.PRECISION = method, precision
+        cfg.TEST.ADAPT.merge_from_list(["METHOD", *method.split(), "PRECISION", precision])
         names = [f"class {n}" for n in range(cfg.MODEL.ROI_HEADS.NUM_CLASSES)]
         return AdaptivePredictor(Detectron2Detector(cfg, self.model, names))
 
@@ -104,7 +105,8 @@ def pixels(size: tuple[int, int], seed: int = 0) -> np.ndarray:
 
 
 def detection(device: str, rounds: int) -> Iterator[Row]:
-    for name, methods in (("FPN", ["none", "auto", "rotation"]), ("C4", ["none", "rotation"])):
+    rotations = ["rotation", "rotation STEP_SCALE 0.6"]
+    for name, methods in (("FPN", ["none", "auto", *rotations]), ("C4", ["none", *rotations])):
         contest = Contest(*build(MODELS[name], device, ROTATING))
         image = picture(size=SIZE)["image"].to(device)
         assert len(PseudoBoxes.from_config(contest.cfg).find(contest.model, image)) == 10
@@ -188,7 +190,7 @@ def operators(device: str, rounds: int) -> Iterator[Row]:
     """What leaves a GPU waiting for Python: how many operators run, and how many are read back."""
     for name, config in MODELS.items():
         cfg, model = build(config, device, ROTATING, {"TEST.ADAPT.PRECISION": "fp32"})
-        cfg.TEST.ADAPT.METHOD, counts = "rotation", {}
+        cfg.TEST.ADAPT.METHOD, cfg.TEST.ADAPT.LR, counts = "rotation", 0.0, {}  # the same boxes
         for steps in (0, 1, 2):
             cfg.TEST.ADAPT.STEPS = steps
             counts[steps] = count_operators(AdaptiveDetector(cfg, model), [picture(size=SIZE)])

@@ -88,7 +88,7 @@ def scoring(folder: Path) -> Iterator[Row]:
 
 def interfaces(folder: Path) -> Iterator[Row]:
     """Both Python interfaces on a small model, where reading a large picture is not negligible."""
-    overlays = ["sizes/cpu", Path(__file__).with_name("small_fpn.yaml")]
+    overlays = ["sizes/cpu", str(Path(__file__).with_name("small_fpn.yaml"))]
     cfg = load_config("baseline", overlays, ["MODEL.WEIGHTS", "", "MODEL.DEVICE", "cpu"])
     contest = Contest(cfg, tiny_model(cfg))
     predictor = contest.ours("none", "auto")

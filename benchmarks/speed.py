@@ -76,7 +76,7 @@ class Contest:
         self._stock = DefaultPredictor(stock_config(cfg))
         self._stock.model = stock_twin(cfg, model)
 
-    def stock(self, precision: str, bgr: np.ndarray) -> None:
+    def stock(self, precision: str, bgr: Any) -> None:
         with bf16(self.model.device, precision == "bf16"):
             self._stock(bgr)
 
@@ -89,13 +89,13 @@ class Contest:
 
     def on_one_picture(self, name: str, methods: list[str], rounds: int) -> Iterator[Row]:
         side = self.cfg.INPUT.MIN_SIZE_TEST
-        bgr, jobs, pairs = pixels((side, side * 4 // 3)), {}, []
+        bgr, pairs = pixels((side, side * 4 // 3)), []
+        jobs: dict[str, Callable] = {}
         for precision in self.precisions:
             jobs[f"DefaultPredictor, {precision}"] = partial(self.stock, precision, bgr)
         for method, precision in product(methods, self.precisions):
-            jobs[ours := f"{name}: {method}, {precision}"] = partial(
-                self.ours(method, precision), bgr
-            )
+            ours = f"{name}: {method}, {precision}"
+            jobs[ours] = partial(self.ours(method, precision), bgr)
             pairs += [(ours, f"DefaultPredictor, {x}") for x in dict.fromkeys([precision, "fp32"])]
         yield from compare(jobs, rounds, *pairs)
 

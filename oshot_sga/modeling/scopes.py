@@ -84,7 +84,7 @@ def temporarily(modules: Iterable[nn.Module], **values: Any) -> Iterator[None]:
             attributes[name] = old
 
 
-def pyramid_down_to(backbone: nn.Module, level: str) -> AbstractContextManager:
+def pyramid_down_to(backbone: Any, level: str) -> AbstractContextManager:
     """Have a feature pyramid leave out its levels that are finer than `level`, and cost most."""
     if type(backbone) is not FPN:
         return nullcontext()

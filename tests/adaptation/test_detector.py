@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import torch.nn.functional as F
 from detectron2.evaluation import inference_on_dataset
 
 from oshot_sga import ADAPTATION_REGISTRY, Adaptation, AdaptiveDetector, UserError
@@ -51,6 +52,15 @@ def test_rotation_matches_algorithm_2_as_a_plain_loop(monkeypatch):
     plan = detector.inner_loop.plan(5, seed=7)
     monkeypatch.setattr(InnerLoop, "plan", lambda *_: plan)
     expected = PlainOshot(detector.cfg, detector.model).adapted(image, plan).detect(image)
+    assert_same_instances(detector([{"image": image}])[0]["instances"], expected, atol=1e-4)
+
+
+def test_steps_on_a_smaller_picture_serve_the_whole_one(monkeypatch):
+    detector = adaptive("rotation", LITERAL, {"TEST.ADAPT.STEP_SCALE": 0.5})
+    image, plan = picture(size=(128, 160))["image"].float(), detector.inner_loop.plan(2, seed=7)
+    monkeypatch.setattr(InnerLoop, "plan", lambda *_: plan)
+    small = F.interpolate(image[None], (64, 80), mode="bilinear", antialias=True)[0]
+    expected = PlainOshot(detector.cfg, detector.model).adapted(small, plan).detect(image)
     assert_same_instances(detector([{"image": image}])[0]["instances"], expected, atol=1e-4)
 
 

@@ -5,6 +5,7 @@ registries, and `--help` should not wait for that. The commands are in `oshot_sg
 """
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -209,11 +210,14 @@ def _run(args: argparse.Namespace) -> int | None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     args = parse(sys.argv[1:] if argv is None else argv)
+    gc.disable()  # collecting finds nothing while torch is imported, and takes a fifth of that time
     try:
         from oshot_sga.utils.console import run_command
     except ImportError as error:
         print(f"oshot-sga: {error}\n{INSTALL_HELP}", file=sys.stderr)
         return 2
+    finally:
+        gc.enable()
     return run_command(_run, args)
 
 

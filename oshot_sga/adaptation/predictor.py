@@ -108,9 +108,8 @@ class AdaptivePredictor:
         """`prepare` for a record's file. A large JPEG is decoded only as large as it is needed."""
         width, height = read_frame(record["file_name"]).upright
         check_size(record, width, height)
-        sides = [model.cfg.INPUT.MIN_SIZE_TEST for model in self.models]
-        whole = self.model.cfg.TEST.ADAPT.PRECISION == "fp32" or 0 in sides
-        picture = read_picture(record["file_name"], 0 if whole else max(sides))
+        sides = [model.detector.least_side for model in self.models]
+        picture = read_picture(record["file_name"], max(sides) if all(sides) else 0)
         return replace(self.prepare(picture), size=(height, width))
 
     def detect_prepared(self, picture: Prepared, name: str = "an image") -> dict:

@@ -44,6 +44,10 @@ class Detectron2Detector(NetworkDetector):
             self.backbone.register_forward_pre_hook(_channels_last)
             self.backbone.register_forward_hook(_in_fp32)
 
+    @property
+    def least_side(self) -> int:
+        return 0 if self._resize else super().least_side  # somebody's own steps may count pixels
+
     def prepare(self, picture: np.ndarray) -> Tensor:
         order = -1 if self.channel_order == "BGR" else 1
         if self._resize:

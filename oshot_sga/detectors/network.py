@@ -113,6 +113,11 @@ class NetworkDetector(Detector):
     def precision(self) -> torch.autocast:
         return bf16(self.device, self.in_bf16)
 
+    @property
+    def least_side(self) -> int:
+        """The short side that a picture may be reduced to before `prepare`. 0: it may not be."""
+        return 0 if self.cfg.TEST.ADAPT.PRECISION == "fp32" else self.cfg.INPUT.MIN_SIZE_TEST
+
     def detect_rgb(self, picture: np.ndarray) -> Instances:
         with torch.no_grad(), folding_once(self.network), self.precision():
             return self.detect(self.prepare(checked(picture)), picture.shape[:2])

@@ -1,7 +1,7 @@
 """SGA: make the backbone's stages blind to the domain, guided by how far apart each pair is."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -97,7 +97,8 @@ class StageAligner(nn.Module):
         self.discriminator_rate = discriminator_rate
         self.focal, self.focal_exponent, self.reversal = focal, focal_exponent, reversal
         joint = partial(joint_hardness, bandwidth=bandwidth)
-        self.hardness = {"separate": separate_hardness, "joint": joint}[hardness]
+        forms: dict[str, Callable] = {"separate": separate_hardness, "joint": joint}
+        self.hardness = forms[hardness]
         self.hardness_weight = hardness_weight
         # The lowest and the highest hardness trained on at each stage; empty at first.
         self.register_buffer("hardness_range", torch.tensor([[2.0], [0.0]]).repeat(1, len(stages)))

@@ -87,7 +87,7 @@ class RotationHead(nn.Module):
         if self.dropout:  # written out, as torch's own takes no generator
             keep = 1 - self.dropout
             mask = torch.empty(x.shape, dtype=x.dtype).bernoulli_(keep, generator=generator)
-            x = x * mask.div_(keep or 1).to(x.device)
+            x = x * mask.div_(keep or 1).to(x.device, non_blocking=True)
         return self.classifier(x).to(self.classifier.weight.dtype)
 
     def box_losses(

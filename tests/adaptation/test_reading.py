@@ -8,9 +8,9 @@ from oshot_sga.detectors import Detectron2Detector
 from tests.tiny import picture, tiny_config, tiny_model
 
 
-def predictor_with(settings):
+def predictor_with(settings, resize=None):
     cfg = tiny_config("baseline", settings)
-    return AdaptivePredictor(Detectron2Detector(cfg, tiny_model(cfg)))
+    return AdaptivePredictor(Detectron2Detector(cfg, tiny_model(cfg), resize=resize))
 
 
 @pytest.fixture
@@ -33,9 +33,14 @@ def test_a_large_jpeg_is_decoded_small_and_answered_at_its_own_size(turned_jpeg)
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"TEST.ADAPT.PRECISION": "auto", "INPUT.MIN_SIZE_TEST": 0}]
+    ("settings", "resize"),
+    [
+        ({}, None),
+        ({"TEST.ADAPT.PRECISION": "auto", "INPUT.MIN_SIZE_TEST": 0}, None),
+        ({"TEST.ADAPT.PRECISION": "auto"}, lambda picture: picture[:90, :90]),
+    ],
 )
-def test_it_is_decoded_whole_in_fp32_and_without_resizing(turned_jpeg, settings):
-    predictor = predictor_with(settings)
+def test_it_is_decoded_whole_in_fp32_and_without_our_resize(turned_jpeg, settings, resize):
+    predictor = predictor_with(settings, resize)
     (found,) = predictor.read({"file_name": turned_jpeg}).images
     assert torch.equal(found, predictor.prepare(read_picture(turned_jpeg)).images[0])

@@ -34,7 +34,7 @@ TRAINING_KEYS = (
     "SOLVER.",
 )
 #: The steps that a folder of a few hundred pictures gets, within so many passes over it.
-_USUAL_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 1200, 3, 6, 300
+_USUAL_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 2000, 3, 6, 300
 #: Each layer's step adds to the change of the output, so a deeper network takes smaller ones.
 _LAYERS_AT_FULL_RATE = 32
 _SCALES = (0.8, 0.9, 1.0, 1.1)  # of the size that the detector is used at

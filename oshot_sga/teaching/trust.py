@@ -17,13 +17,17 @@ from oshot_sga.teaching.agreement import (
 
 #: A detector that is less steady than this is guessing. Strong ones reach 70 to 95.
 _STEADY = 50
+#: From here on a detector's word stands by itself, on what it sees and on what it does not.
+VERY_STEADY = 80
 #: Another detector's vote grows from none to a whole one between these APs against the leader,
 #: or between these figures for its own steadiness: it may see what the leader misses.
-_AGREEING, _STEADY_ALONE = (35, 55), (65, 80)
+_AGREEING, _STEADY_ALONE = (35, 55), (65, VERY_STEADY)
 #: A teacher that finds a smaller share of the student's sure boxes means something else by a name.
 _SAME_MEANING = 0.1
 #: Unless the student is less steady than this, so that its boxes say nothing of the meaning.
 _ERRATIC = 30
+#: Or it has fewer boxes than this, and than that share of the teacher's, so they may be strays.
+_MORE_THAN_STRAYS = 20
 #: The AP50 on source labels from which a teacher knows a class, and the objects to measure it on.
 _KNOWS, _MEASURABLE = 25, 5
 
@@ -97,9 +101,9 @@ def _objections(teacher: Opinion, own: Opinion) -> list[str]:
     confirmed = hit_counts(matched(students, sure(teacher.found, teacher.thresholds / 2)), classes)
     source = teacher.on_source or ByClass(np.zeros(classes), np.zeros(classes))
     measured = source.counts >= _MEASURABLE
-    means_other = (confirmed < _SAME_MEANING * ours) & (
-        (own.steadiness >= _ERRATIC) | (ours > theirs)
-    )
+    is_witness = (own.steadiness >= _ERRATIC) | (ours > theirs)
+    is_witness &= ours >= np.minimum(_SAME_MEANING * theirs, _MORE_THAN_STRAYS)
+    means_other = is_witness & (confirmed < _SAME_MEANING * ours)
     reasons = {
         "does not have this class": ~teacher.knows,
         "fails on this class in the labelled pictures": measured & (source.values < _KNOWS),

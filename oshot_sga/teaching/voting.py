@@ -8,7 +8,7 @@ from detectron2.structures import BoxMode, Instances, pairwise_iou
 
 from oshot_sga.detectors.detector import USUAL_THRESHOLD
 from oshot_sga.detectors.fusion import SAME_OBJECT_IOU, cluster
-from oshot_sga.teaching.trust import Opinion
+from oshot_sga.teaching.trust import VERY_STEADY, Opinion
 
 #: The mean score from which an object of several voters is a label. Each is sure from 0.5.
 _JOINTLY_SURE = 0.3
@@ -19,7 +19,8 @@ def vote(opinions: Sequence[Opinion], votes: np.ndarray, picture: int) -> list[d
 
     Besides Detectron2's fields, each has `is_label`, and `undisputed`: whether it is a label that
     the verdict may count. Where the student has a vote, that takes a label that it saw at least
-    faintly before it was taught, or one of which a steadier teacher is sure.
+    faintly before it was taught, or, unless it is very steady, one of which a steadier teacher
+    is sure.
     """
     ballots = [_ballot(x, picture, own) for x, own in zip(opinions, votes, strict=True)]
     objects, scores = cluster(ballots, SAME_OBJECT_IOU)
@@ -32,8 +33,8 @@ def vote(opinions: Sequence[Opinion], votes: np.ndarray, picture: int) -> list[d
     overlap = pairwise_iou(objects.pred_boxes, objects.pred_boxes[is_label & ~alone])
     is_label &= ~(alone & (overlap > SAME_OBJECT_IOU).any(1))
     steadiness = torch.from_numpy(np.array([x.steadiness for x in opinions]))
-    steadier = (steadiness > steadiness[0])[:, objects.pred_classes]
-    vouched_for = (steadier & (scores >= USUAL_THRESHOLD)).any(0)
+    sees_better = (steadiness > steadiness[0]) & (steadiness[0] < VERY_STEADY)
+    vouched_for = (sees_better[:, objects.pred_classes] & (scores >= USUAL_THRESHOLD)).any(0)
     undisputed = is_label & ((weights[0] == 0) | (scores[0] > 0) | vouched_for)
     return [
         {

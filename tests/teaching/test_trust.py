@@ -95,17 +95,26 @@ def test_copying_a_teachers_mistakes_earns_no_agreement():
         assert sorted(map(tuple, np.round(counted))) == OBJECTS
 
 
-@pytest.mark.parametrize(("own_recall", "teachers_recall"), [(0.8, 1.0), (1.0, 0.8)])
-def test_only_a_steadier_teacher_is_believed_about_what_the_student_missed(
-    own_recall, teachers_recall
-):
-    own = opinion("own", 0, recall=own_recall, at=OBJECTS[:2])
-    teacher = opinion("teacher", 1, recall=teachers_recall)
-    votes, _ = weigh(own, [teacher])
+@pytest.mark.parametrize(
+    ("steadiness", "believed"), [((72, 90), True), ((78, 72), False), ((85, 99), False)]
+)
+def test_what_the_student_missed_counts_only_if_it_is_unsteady(steadiness, believed):
+    both = opinion("own", 0, at=OBJECTS[:2]), opinion("teacher", 1)
+    for each, figure in zip(both, steadiness, strict=True):
+        each.steadiness[:] = figure
+    votes, _ = weigh(both[0], both[1:])
     assert votes[:, 0].all()
-    labels = [x for i in range(PICTURES) for x in vote([own, teacher], votes, i) if x["is_label"]]
+    labels = [x for i in range(PICTURES) for x in vote(both, votes, i) if x["is_label"]]
     missed = {x["undisputed"] for x in labels if tuple(np.round(x["bbox"][:2])) == OBJECTS[2]}
-    assert missed == {teachers_recall > own_recall}
+    assert missed == {believed}
+
+
+def test_a_few_stray_boxes_of_the_student_do_not_rule_a_teacher_out():
+    own = opinion("own", 0, recall=0)
+    own.steadiness[:] = 60  # as a rare class borrows it from the others
+    own.found[:3] = look(0, at=ELSEWHERE[:1])[:3]
+    votes, _ = weigh(own, [opinion("teacher", 1)])
+    assert votes[:, 0].tolist() == [0, 1]
 
 
 def test_a_box_that_the_teacher_gives_another_class_is_not_the_students_to_label():

@@ -210,7 +210,7 @@ def _run(args: argparse.Namespace) -> int | None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     args = parse(sys.argv[1:] if argv is None else argv)
-    gc.disable()  # collecting finds nothing while torch is imported, and takes a fifth of that time
+    gc.disable()  # collecting finds nothing while torch is imported, and slows that down
     try:
         from oshot_sga.utils.console import run_command
     except ImportError as error:

@@ -67,8 +67,10 @@ class Statistics(Adaptation):
                 norm.running_var.lerp_(variance, share)
 
         def stop_if_near(*_: Any) -> None:
+            nonlocal least
             if least and (torch.stack(distances).mean() if distances else 0) < least:
                 raise _Near
+            least = 0  # further passes are other views, on statistics that have moved
 
         with ExitStack() as hooks, temporarily(model.backbone.modules(), fold=False):
             hooks.enter_context(model.backbone.register_forward_hook(stop_if_near))

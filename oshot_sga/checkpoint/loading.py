@@ -40,7 +40,8 @@ def load_weights(
             raise UserError(f"{name} holds no trained detector, only a backbone.")
         caffe = checkpoint.contents.get("__author__") == "Caffe2"
         state = align_and_update_state_dicts(own, state, c2_conversion=caffe)
-    fresh = (_BRANCHES if training else ()) + (_PER_CLASS if new_classes else ())
+    # No detection passes through the discriminators, so theirs may be of another kind.
+    fresh = (_BRANCHES if training else ("aligner.",)) + (_PER_CLASS if new_classes else ())
     renewed = [k for k in state if new_classes and _has(k, _PER_CLASS)]
     misshapen = {
         k: f"{k} {tuple(x.shape)} for {tuple(own[k].shape)}"

@@ -61,13 +61,20 @@ def distinct_inputs(records: Sequence[dict]) -> dict[Path, dict]:
     """Each file once, by its absolute path, without frames that were saved from these videos."""
     # Not resolved: two links to one file are two pictures to their user.
     found = {Path(os.path.abspath(x["file_name"])): x for x in records}  # noqa: PTH100
-    stems = {_stem(path) for path in found if is_video(path)}
-    return {path: record for path, record in found.items() if _video_stem_of(path) not in stems}
+    saved = {path: stem for path in found if (stem := _video_stem_of(path)) is not None}
+    stems = set(saved.values())
+    # Only a video with such a stem is read: a date in a folder's name looks like a digest.
+    folders = {_folder_for(x) for x in found if is_video(x) and _stem(x) in stems}
+    return {k: v for k, v in found.items() if not (k in saved and k.parent.name in folders)}
 
 
 def _stem(video: str | Path) -> str:
     """Short enough for a folder's name, and not that of a hidden one."""
     return os.fsencode(Path(video).stem)[:100].decode(errors="ignore").lstrip(".")
+
+
+def _folder_for(video: str | Path) -> str:
+    return f"{_stem(video)}-{file_digest(video)[:8]}"
 
 
 def _video_stem_of(picture: Path) -> str | None:
@@ -95,7 +102,7 @@ def save_sample(path: str, frames_folder: Path, messages: list[str]) -> Iterator
     try:
         count, rate = video.measure()
         stride = max(min(round(rate / _PER_SECOND), count // _ENOUGH), math.ceil(count / _MOST), 1)
-        folder, last = f"{_stem(path)}-{file_digest(path)[:8]}", None
+        folder, last = _folder_for(path), None
         frames = tqdm(video, f"Reading {path}", count, leave=False, delay=3, disable=None)
         for frame in islice(frames, 0, None, stride):
             pixels = frame.pixels()

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from oshot_sga.detectors.detector import Detector, checked
 from oshot_sga.modeling.acceleration import prefer_onednn
-from oshot_sga.modeling.layers import bf16, bf16_is_faster, folding_once
+from oshot_sga.modeling.layers import bf16, bf16_is_faster
 from oshot_sga.modeling.scopes import sharing_weights
 
 Size = tuple[int, int]  # height, width
@@ -119,7 +119,7 @@ class NetworkDetector(Detector):
         return 0 if self.cfg.TEST.ADAPT.PRECISION == "fp32" else self.cfg.INPUT.MIN_SIZE_TEST
 
     def detect_rgb(self, picture: np.ndarray) -> Instances:
-        with torch.no_grad(), folding_once(self.network), self.precision():
+        with torch.no_grad(), self.precision():
             return self.detect(self.prepare(checked(picture)), picture.shape[:2])
 
     def extract(self, batched_inputs: Sequence[dict]) -> Any:

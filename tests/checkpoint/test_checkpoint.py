@@ -185,6 +185,11 @@ def test_an_sga_run_from_before_the_choice_of_discriminator_opens_and_resumes(tm
     assert_same_weights(
         AdaptivePredictor.from_checkpoint(path).model.model.state_dict(), saved["model"]
     )
+    torch.save({"model": saved["model"]}, bare := tmp_path / "bare.pth")
+    classes = {"MODEL.ROI_HEADS.NUM_CLASSES": len(saved["class_names"])}
+    load_weights(model := tiny_model(tiny_config("ablations/sga_l", run | classes)), bare)
+    kernel = "backbone.res4.0.conv1.weight"
+    assert torch.equal(model.state_dict()[kernel], saved["model"][kernel])
     with pytest.raises(UserError, match=r"SGA\.DISCRIMINATOR was 'deep' and is 'shallow'"):
         Trainer(tiny_config("ablations/sga_l", run)).resume_or_load()
     trainer = Trainer(tiny_config("ablations/sga_l", run | first))

@@ -105,3 +105,10 @@ def test_a_fixed_camera_leaves_most_frames_for_training(shuffled, tmp_path):
 def test_copies_of_one_picture_are_not_held_out(tmp_path):
     records = saved(tmp_path, unrelated(1)) * 10
     assert hold_out(records, 0.2, 5) == (records, [])
+
+
+def test_a_dated_folder_beside_a_video_is_not_taken_for_its_frames(tmp_path):
+    write_video(tmp_path / "in/gate.mp4", moving_square(2))
+    own = write_picture(tmp_path / "in/gate-20240115/000000.jpg")
+    records, _ = pictures_of([str(tmp_path / "in")], tmp_path / "frames")
+    assert [x["file_name"] for x in records if "video" not in x] == [str(own)]

@@ -1,4 +1,5 @@
-# An overlay for any SGA config: the authors' discriminators, which need large pictures.
+# An overlay for any SGA config: the authors' discriminators and gradient reversal.
 SGA:
   DISCRIMINATOR: deep
   DISCRIMINATOR_RATE: 1.0
+  OVERSHOOT: True

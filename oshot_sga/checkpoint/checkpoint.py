@@ -26,6 +26,7 @@ _FIRST_SGA = {
     "SGA.DISCRIMINATOR": "deep",
     "SGA.DISCRIMINATOR_RATE": 1.0,
     "SGA.HARDNESS": "joint",
+    "SGA.OVERSHOOT": True,
 }
 
 

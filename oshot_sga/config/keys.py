@@ -84,6 +84,8 @@ def add_oshot_sga_config(cfg: CfgNode) -> None:
     cfg.SGA.FOCAL_EXPONENT = 5.0
     # The factor on the reversed gradient that reaches the backbone.
     cfg.SGA.REVERSAL = 1.0
+    # Reverse the gradient also of a picture that is misjudged already, as the paper does.
+    cfg.SGA.OVERSHOOT = False
     # The norm in hardness: `separate` for each picture, as the authors have it, or `joint`.
     cfg.SGA.HARDNESS = "separate"
     # The hardness loss's weight (beta in Eq. 6 of SGA).

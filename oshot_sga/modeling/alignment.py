@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -49,17 +48,6 @@ def focal_domain_loss(logits: Tensor, domain: int, exponent: Tensor) -> Tensor:
     return -((exponent.detach() * log_p[:, 1 - domain]).exp() * log_p[:, domain]).mean()
 
 
-class _ScaleGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, factor: float) -> Tensor:
-        ctx.factor = factor
-        return x.view_as(x)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient * ctx.factor, None
-
-
 @dataclass(frozen=True)
 class StagePair:
     """The maps of a source and a target picture at each of S stages, and their (S,) hardness."""
@@ -84,6 +72,7 @@ class StageAligner(nn.Module):
         focal: str = "scaled",
         focal_exponent: float = 5.0,
         reversal: float = 1.0,
+        overshoot: bool = False,
         hardness: str = "separate",
         hardness_weight: float = 0.25,
         bandwidth: float = 0.25,
@@ -94,7 +83,7 @@ class StageAligner(nn.Module):
         self.discriminators = nn.ModuleDict(
             {name: DISCRIMINATORS[discriminator](shape) for name, shape in stages.items()}
         )
-        self.discriminator_rate = discriminator_rate
+        self.discriminator_rate, self.overshoot = discriminator_rate, overshoot
         self.focal, self.focal_exponent, self.reversal = focal, focal_exponent, reversal
         joint = partial(joint_hardness, bandwidth=bandwidth)
         forms: dict[str, Callable] = {"separate": separate_hardness, "joint": joint}
@@ -112,6 +101,7 @@ class StageAligner(nn.Module):
             "focal": cfg.SGA.FOCAL,
             "focal_exponent": cfg.SGA.FOCAL_EXPONENT,
             "reversal": cfg.SGA.REVERSAL,
+            "overshoot": cfg.SGA.OVERSHOOT,
             "hardness": cfg.SGA.HARDNESS,
             "hardness_weight": cfg.SGA.HARDNESS_WEIGHT,
             "bandwidth": cfg.SGA.BANDWIDTH,
@@ -145,7 +135,7 @@ class StageAligner(nn.Module):
             terms = []
             for pair, exponent in zip(pairs, stage_exponents, strict=True):
                 for domain, maps in ((SOURCE, pair.source), (TARGET, pair.target)):
-                    logits = self._judge(name, maps[name]).to(exponent.dtype)
+                    logits = self._judge(name, maps[name], domain).to(exponent.dtype)
                     terms.append(focal_domain_loss(logits, domain, exponent))
                     beliefs.append(F.softmax(logits.detach(), dim=1)[:, domain].mean())
             losses[f"loss_domain_{name}"] = torch.stack(terms).mean()
@@ -154,12 +144,20 @@ class StageAligner(nn.Module):
         _log(hardnesses.detach(), torch.stack(beliefs))
         return losses
 
-    def _judge(self, stage: str, features: Tensor) -> Tensor:
-        """The discriminator's rate is raised through its gradient, which needs no optimizer of
-        ours. The backbone gets the plain gradient, reversed."""
-        rate = self.discriminator_rate
-        features = _ScaleGradient.apply(features, -self.reversal / rate)
-        return _ScaleGradient.apply(self.discriminators[stage](features), rate)
+    def _judge(self, stage: str, features: Tensor, domain: int) -> Tensor:
+        """One map's logits. The map gets the reverse of their loss's gradient."""
+        features, rate = features.view_as(features), self.discriminator_rate
+        logits = self.discriminators[stage](features)
+        factor: Tensor | float = -self.reversal / rate
+        if not self.overshoot:
+            # The focal loss pushes hardest once a map is misjudged, with no end, which can wreck
+            # the target's features. By then there is nothing left to align.
+            factor = factor * (logits.detach().argmax() == domain)
+        if features.requires_grad:
+            features.register_hook(lambda gradient: gradient * factor)
+        if logits.requires_grad:  # through the gradient, its rate is raised under any trainer
+            logits.register_hook(lambda gradient: gradient * rate)
+        return logits
 
     def _exponents(self, hardnesses: Tensor) -> Tensor:
         """(N, S) focal exponents."""

@@ -174,6 +174,7 @@ def test_new_classes_keep_all_but_the_last_layers(save_detector):
 
 def test_an_sga_run_from_before_the_choice_of_discriminator_opens_and_resumes(tmp_path):
     first = {"SGA.DISCRIMINATOR": "deep", "SGA.DISCRIMINATOR_RATE": 1.0, "SGA.HARDNESS": "joint"}
+    first |= {"SGA.OVERSHOOT": True}
     scenes = write_voc(tmp_path / "scenes", random_scenes(3))
     run = {"DATASETS.TRAIN": scenes, "DATASETS.TARGET": scenes, "DATASETS.TEST": ()}
     run |= {"SGA.STAGES": ("res4",), "SOLVER.MAX_ITER": 1, "OUTPUT_DIR": tmp_path / "run"}

@@ -127,9 +127,8 @@ def test_the_exponent_follows_the_running_range():
 @pytest.mark.parametrize("kind", DISCRIMINATORS)
 def test_the_backbone_climbs_the_loss_that_the_discriminator_descends(stage, kind):
     plain_loss = {"focal": "fixed", "focal_exponent": 0, "hardness_weight": 0}
-    aligner = StageAligner(
-        stages=STAGES, discriminator=kind, discriminator_rate=7, reversal=2, **plain_loss
-    )
+    gradients = {"discriminator_rate": 7, "reversal": 2, "overshoot": True}
+    aligner = StageAligner(stages=STAGES, discriminator=kind, **gradients, **plain_loss)
     source, target, judge = random_maps(0), random_maps(1, 0.5), aligner.discriminators[stage]
     inputs = [source[stage], target[stage], next(judge.parameters())]
     logits = torch.cat([judge(source[stage]), judge(target[stage])])
@@ -140,6 +139,25 @@ def test_the_backbone_climbs_the_loss_that_the_discriminator_descends(stage, kin
     found = torch.autograd.grad(sum(losses.values()), inputs)
     for gradient, expected, factor in zip(found, plain, [-2, -2, 7], strict=True):
         assert (gradient / factor - expected).norm() < 1e-3 * expected.norm()
+
+
+@pytest.mark.parametrize("believed", [SOURCE, TARGET])
+def test_a_misjudged_map_is_pushed_no_further(believed):
+    aligner = StageAligner(stages={"res4": STAGES["res4"]}, focal="fixed", hardness_weight=0)
+    bias = aligner.discriminators["res4"].classifier.bias
+    bias.data[believed] = 3
+    maps = {SOURCE: random_maps(0), TARGET: random_maps(1)}
+    inputs = [maps[believed]["res4"], maps[1 - believed]["res4"], bias]
+    found = {}
+    for overshoot in (True, False):
+        aligner.overshoot = overshoot
+        with EventStorage():
+            losses = aligner([aligner.compare(maps[SOURCE], maps[TARGET])])
+        found[overshoot] = torch.autograd.grad(sum(losses.values()), inputs)
+    right, wrong, own = found[True]
+    assert right.any()
+    assert wrong.any()
+    torch.testing.assert_close(found[False], (right, 0 * wrong, own), atol=0, rtol=1e-6)
 
 
 @pytest.mark.parametrize("side", [1, 3, 16])

@@ -25,8 +25,8 @@ _HELD_OUT_SHARE, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.15, 12, 200
 #: A class with few held-out objects would sway the mean over the classes by chance. It needs this
 #: share of the commonest class's objects, kept between these numbers.
 _RARE_SHARE, _RARE_OBJECTS = 0.1, (5, 20)
-#: The steadiness from which the student's own labels are good enough to judge by.
-_TRUSTED_ALONE = 65
+#: The steadiness that one of a class's voters needs for its labels to be good enough to judge by.
+_TRUSTED_TO_JUDGE = 65
 
 
 @dataclass
@@ -112,7 +112,7 @@ def prepare_lesson(
     ruling = panel.rule(detectors, training + held_out)
     taught = ruling.votes[1:].any(0)
     student = ruling.opinions[0]
-    decides = taught | (student.steadiness >= _TRUSTED_ALONE)
+    decides = classes_to_judge_by(ruling)
 
     labelled = []
     pictures = zip(training + held_out, ruling.annotations, student.found, strict=True)
@@ -136,6 +136,12 @@ def prepare_lesson(
     ]
     reference = _to_judge_by(labelled[len(training) :], names)
     return Lesson(lessons if counts.any() else [], reference, classes, has_teacher)
+
+
+def classes_to_judge_by(ruling: Ruling) -> np.ndarray:
+    """For each class, whether its labels count for the verdict."""
+    steadiness = np.array([opinion.steadiness for opinion in ruling.opinions])
+    return ((ruling.votes > 0) & (steadiness >= _TRUSTED_TO_JUDGE)).any(0)
 
 
 def _overruled(

@@ -5,6 +5,8 @@ import pytest
 
 from oshot_sga.teaching import verdict
 from oshot_sga.teaching.agreement import ByClass
+from oshot_sga.teaching.lesson import classes_to_judge_by
+from oshot_sga.teaching.panel import Ruling
 from oshot_sga.teaching.second_look import TwoLooks, back_in_picture, second_view
 from oshot_sga.teaching.trust import Opinion, weigh
 from oshot_sga.teaching.voting import vote
@@ -107,6 +109,15 @@ def test_what_the_student_missed_counts_only_if_it_is_unsteady(steadiness, belie
     labels = [x for i in range(PICTURES) for x in vote(both, votes, i) if x["is_label"]]
     missed = {x["undisputed"] for x in labels if tuple(np.round(x["bbox"][:2])) == OBJECTS[2]}
     assert missed == {believed}
+
+
+@pytest.mark.parametrize(("steadiness", "judges"), [(52, False), (79, True)])
+def test_a_barely_steady_teacher_labels_but_does_not_judge(steadiness, judges):
+    own, teacher = opinion("own", 0, **WEAK), opinion("teacher", 1)
+    teacher.steadiness[:] = steadiness
+    votes, reasons = weigh(own, [teacher])
+    assert votes[:, 0].tolist() == [0, 1]
+    assert classes_to_judge_by(Ruling([], [own, teacher], votes, reasons))[0] == judges
 
 
 def test_a_few_stray_boxes_of_the_student_do_not_rule_a_teacher_out():

@@ -137,11 +137,11 @@ class StageAligner(nn.Module):
                 for domain, maps in ((SOURCE, pair.source), (TARGET, pair.target)):
                     logits = self._judge(name, maps[name], domain).to(exponent.dtype)
                     terms.append(focal_domain_loss(logits, domain, exponent))
-                    beliefs.append(F.softmax(logits.detach(), dim=1)[:, domain].mean())
+                    beliefs.append(F.softmax(logits.detach(), dim=1)[:, domain])
             losses[f"loss_domain_{name}"] = torch.stack(terms).mean()
         if self.hardness_weight:
             losses["loss_hardness"] = self.hardness_weight * hardnesses.mean()
-        _log(hardnesses.detach(), torch.stack(beliefs))
+        _log(hardnesses.detach(), torch.cat(beliefs))
         return losses
 
     def _judge(self, stage: str, features: Tensor, domain: int) -> Tensor:
